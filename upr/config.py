@@ -1,0 +1,207 @@
+"""The settings of a run, as typed dataclasses. docs/configuration.md describes each field."""
+
+import copy
+import dataclasses
+import difflib
+import functools
+import importlib.util
+import math
+import numbers
+import os
+import runpy
+import typing
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from upr.errors import InputError
+
+section = functools.partial(dataclasses.dataclass, slots=True)  # Slots turn a mistyped field into an error.
+
+
+@section
+class Data:
+    train: str = ""
+    validation: str = ""
+    test: str = ""
+    universum: str = ""
+    unknown: str = ""
+    size: int = 32
+    max_aspect: float = 1.0
+    holdout: float = 0.15
+    universum_limit: int = 0
+    exclude: str = ""
+    wordnet: str = "data/wordnet.is_a.txt"
+    keep_descendants: bool = False
+    resident_gib: float = 2.0
+    cache_gib: float = 16.0
+
+
+@section
+class Augmentation:
+    flip: str = "random"
+    scale: float = 1.2
+    shift: int = 0
+
+
+@section
+class Prescription:
+    method: str = "dustbin"
+    p: float = 0.2
+    tau: float = 0.0
+    clean: str = "off"
+    keep: float = 0.0
+
+    @property
+    def share(self) -> float:
+        """The probability that a slot holds a universum image."""
+        return 0.0 if self.method == "none" else self.p
+
+
+@section
+class Model:
+    name: str = "fastnet"
+    width: float = 1.0
+    dropout: bool = False
+    weights: str = ""
+    frozen: bool = False
+
+
+@section
+class Train:
+    steps: int = 1000
+    batch_size: int = 32
+    precision: str = "float32"
+    learning_rate: float = 0.0
+    halve_every: int = 0
+    label_smoothing: float = 0.0
+    checkpoint_every: int = 1000
+    evaluate_every: int = 0
+    log_every: int = 50
+    steps_per_call: int = 0
+
+
+@section
+class Config:
+    seed: int = 0
+    note: str = ""
+    compare: bool = False
+    test_views: int = 1
+    data: Data = dataclasses.field(default_factory=Data)
+    augmentation: Augmentation = dataclasses.field(default_factory=Augmentation)
+    prescription: Prescription = dataclasses.field(default_factory=Prescription)
+    model: Model = dataclasses.field(default_factory=Model)
+    train: Train = dataclasses.field(default_factory=Train)
+
+
+def flatten(config: Any, prefix: str = "") -> dict[str, Any]:
+    """Every field by its dotted name."""
+    flat = {}
+    for field in dataclasses.fields(config):
+        value, name = getattr(config, field.name), prefix + field.name
+        flat |= flatten(value, f"{name}.") if dataclasses.is_dataclass(value) else {name: value}
+    return flat
+
+
+def _convert(name: str, value: Any, kind: type) -> Any:
+    """`value` as the field's type. Text is parsed, as it comes from the command line."""
+    try:
+        if kind is str:
+            return os.fspath(value)
+        if kind is bool:
+            return {"true": True, "1": True, "false": False, "0": False}[str(value).lower()]
+        if isinstance(value, str | numbers.Real) and math.isfinite(number := float(value)) and kind(number) == number:
+            return kind(number)
+    except (KeyError, TypeError, ValueError):
+        pass
+    wanted = {str: "text", bool: "true or false", int: "a whole number", float: "a finite number"}[kind]
+    raise InputError(f"{name} is {value!r}; give {wanted}.")
+
+
+def override(config: Config, values: Mapping[str, Any]) -> Config:
+    """A copy of `config` with the given dotted fields replaced."""
+    config, known = copy.deepcopy(config), flatten(config)
+    for name, value in values.items():
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            remedy = f"did you mean {close[0]}?" if close else "`upr train --help` lists the fields."
+            raise InputError(f"The config has no field {name}; {remedy}")
+        *path, last = name.split(".")
+        owner = functools.reduce(getattr, path, config)
+        setattr(owner, last, _convert(name, value, typing.get_type_hints(type(owner))[last]))
+    return config
+
+
+def find(name: str | os.PathLike[str], folder: str = "") -> Path:
+    """A file, or the shipped one that `X`, `X.py` or `configs/X.py` names."""
+    path = Path(name).expanduser()
+    if path.is_file():
+        return path
+    package = importlib.util.find_spec("upr.configs")
+    shipped = (
+        Path(package.origin).parent if package and package.origin else Path(__file__).parents[1] / "configs"
+    ) / folder
+    names = sorted(file.stem for file in shipped.glob("[!_]*.py"))
+    if path.stem in names and path.parent in (Path(), Path("configs", folder)):
+        return shipped / f"{path.stem}.py"
+    raise InputError(f"There is no file {name}; give a path, or one of {', '.join(names)}.")
+
+
+def call(path: Path, function: str) -> Any:
+    """The result of a function that a user's Python file defines."""
+    try:
+        return runpy.run_path(str(path))[function]()
+    except Exception as error:
+        raise InputError(f"{path} must define a working {function}(), but raised {error!r}.") from error
+
+
+def load_config(name: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> Config:
+    """The config in a file, or a shipped one by name, with overrides such as `{"prescription.p": 0.3}`."""
+    path = find(name)
+    config = call(path, "get_config")
+    if not isinstance(config, Config):
+        raise InputError(f"get_config() in {path} returned {type(config).__name__}; return a upr.config.Config.")
+    return override(config, overrides or {})
+
+
+def choose(name: str, value: Any, choices: Collection[Any]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} is {value!r}; choose one of {', '.join(map(str, choices))}.")
+
+
+_POSITIVE = ("data.size", "model.width", "train.steps", "train.batch_size", "train.checkpoint_every", "train.log_every")
+_SHARES = ("prescription.p", "prescription.keep", "data.holdout", "train.label_smoothing")
+_RATIOS = ("data.max_aspect", "augmentation.scale")
+
+
+def validated(config: Config) -> Config:
+    """A copy whose fields have their declared types. Refuses what is wrong whatever the data and the devices are."""
+    from upr.losses import PRESCRIPTIONS  # Imports JAX, which `--help` should not wait for.
+
+    config = override(config, flatten(config))
+    for name, value in flatten(config).items():
+        if name in _SHARES and not 0 <= value < 1:
+            raise InputError(f"{name} is {value}; give a value in [0, 1).")
+        if name in _POSITIVE and value <= 0:
+            raise InputError(f"{name} is {value}; give a value above 0.")
+        least = 1 if name in _RATIOS else 0
+        if isinstance(value, int | float) and name != "prescription.tau" and value < least:
+            raise InputError(f"{name} is {value}; give {least} or more.")
+    choose("prescription.method", config.prescription.method, PRESCRIPTIONS)
+    choose("prescription.clean", config.prescription.clean, ("off",))
+    choose("augmentation.flip", config.augmentation.flip, ("random", "alternate", "none"))
+    choose("train.precision", config.train.precision, ("float32", "bfloat16"))
+    if config.seed >= 2**32:
+        raise InputError(f"seed is {config.seed}; give one below 2^32.")
+    if config.augmentation.shift >= config.data.size:
+        raise InputError(f"augmentation.shift is {config.augmentation.shift}; give less than data.size.")
+    if config.train.steps * config.train.batch_size >= 2**31:
+        raise InputError("train.steps × train.batch_size reaches 2^31 images, which a run cannot count; lower one.")
+    if not config.data.train:
+        raise InputError("data.train is empty; give the labeled images with --config.data.train=SOURCE.")
+    if config.prescription.share and not config.data.universum:
+        raise InputError(
+            f"prescription.method is {config.prescription.method} with p = {config.prescription.p}, but data.universum "
+            "is empty; give a pool with --config.data.universum=SOURCE, or set --config.prescription.method=none."
+        )
+    return config

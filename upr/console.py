@@ -1,0 +1,29 @@
+"""What a person sees while a command works. It goes to standard error; results go to standard output."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import tqdm
+
+quiet = False  # True on every host but the first.
+
+
+def say(message: str) -> None:
+    if not quiet:
+        tqdm.tqdm.write(message, file=sys.stderr)
+
+
+def progress(items: Iterable[Any] | None = None, **options: Any) -> tqdm.tqdm:
+    """A bar with rate and time left. Into a file or a pipe it writes seldom."""
+    interval = 0.2 if sys.stderr.isatty() else 30.0
+    return tqdm.tqdm(
+        items, disable=quiet, dynamic_ncols=True, mininterval=interval, maxinterval=interval * 50, **options
+    )
+
+
+def table(rows: Iterable[Iterable[Any]], headers: Iterable[str] = (), **options: Any) -> str:
+    """Aligned text. Cells are shown as they are: a class named 007 stays 007."""
+    import tabulate
+
+    return tabulate.tabulate(rows, headers=list(headers), disable_numparse=True, **options)

@@ -1,0 +1,54 @@
+"""Errors, rejection measures and the conformal threshold. Scores are higher for known images; results are in percent."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+
+def images_needed(keep: float) -> int:
+    """The fewest held-out images that can guarantee to keep this share."""
+    share = Fraction(str(keep))
+    return math.ceil(share / (1 - share))
+
+
+def conformal_threshold(scores: np.ndarray, keep: float) -> float:
+    """A new known image that is exchangeable with these scores at least this, with probability `keep` or more."""
+    rank = math.floor((1 - Fraction(str(keep))) * (len(scores) + 1))
+    if rank < 1:
+        raise ValueError(f"Keeping {keep} needs {images_needed(keep)} scores, and there are {len(scores)}.")
+    return float(np.sort(scores)[rank - 1])
+
+
+def calibration_error(confidence: np.ndarray, correct: np.ndarray, *, bins: int = 15) -> float:
+    """Expected calibration error over bins of equal width."""
+    which = np.clip(np.ceil(confidence * bins).astype(int) - 1, 0, bins - 1)
+    return 100 * float(np.abs(np.bincount(which, confidence - correct)).sum()) / len(correct)
+
+
+def rejection(known: np.ndarray, correct: np.ndarray, unknown: np.ndarray) -> dict[str, float]:
+    """How well a score tells known images from unknown ones. `correct` marks the known that were classified rightly."""
+    from sklearn import metrics
+
+    scores = np.concatenate([known, unknown]).astype(np.float64)
+    is_known = np.arange(len(scores)) < len(known)
+
+    def false_positives_at_95(positive: np.ndarray, scores: np.ndarray) -> float:
+        false, true, _ = metrics.roc_curve(positive, scores, drop_intermediate=False)
+        return false[np.argmax(true >= 0.95)]
+
+    def area_under(positive: np.ndarray, scores: np.ndarray) -> float:
+        precision, recall, _ = metrics.precision_recall_curve(positive, scores)
+        return metrics.auc(recall, precision)
+
+    # The area under correct classifications against false positives (Dhamija et al., 2018) is a scaled AUROC.
+    right = np.concatenate([correct, np.ones(len(unknown), bool)])
+    measures = {
+        "auroc": metrics.roc_auc_score(is_known, scores),
+        "aupr_known": area_under(is_known, scores),
+        "aupr_unknown": area_under(~is_known, -scores),
+        "unknown_accepted_at_95_known_kept": false_positives_at_95(is_known, scores),
+        "known_rejected_at_95_unknown_caught": false_positives_at_95(~is_known, -scores),
+        "oscr": correct.mean() * metrics.roc_auc_score(is_known[right], scores[right]) if correct.any() else 0.0,
+    }
+    return {name: 100 * float(value) for name, value in measures.items()}
