@@ -1,0 +1,45 @@
+"""The networks, by name."""
+
+import jax.numpy as jnp
+
+from upr import config, losses, mesh, runtime
+from upr.errors import InputError
+from upr.models import fastnet, paper, resnet
+from upr.models.base import Network
+
+NETWORKS: dict[str, type[Network]] = {
+    "convnet21": paper.ConvNet21,
+    "convnet17": paper.ConvNet17,
+    "convnet9": paper.ConvNet9,
+    "fastnet": fastnet.FastNet,
+    "resnet18": resnet.ResNet18,
+    "resnet50": resnet.ResNet50,
+}
+
+
+def check(settings: config.Config) -> None:
+    model = settings.model
+    config.choose("model.name", model.name, NETWORKS)
+    network = NETWORKS[model.name]
+    if settings.data.size < network.smallest_side:
+        raise InputError(f"data.size is {settings.data.size}; {model.name} needs {network.smallest_side} or more.")
+    if (model.frozen or model.weights) and not issubclass(network, resnet.ResNet):
+        raise InputError(
+            f"{model.name} has no pretrained weights; set model.frozen=false and leave model.weights empty."
+        )
+
+
+def prescription_of(settings: config.Config) -> losses.Prescription:
+    return losses.PRESCRIPTIONS[settings.prescription.method](settings.prescription.tau)
+
+
+def build(settings: config.Config, classes: int) -> Network:
+    """The network of a run with this many classes, for the present back end."""
+    return NETWORKS[settings.model.name](
+        outputs=classes + prescription_of(settings).extra_outputs,
+        width=settings.model.width,
+        dropout=settings.model.dropout,
+        dtype=getattr(jnp, settings.train.precision),
+        native=not runtime.on_cpu(),
+        axis_name=mesh.AXIS,
+    )

@@ -1,0 +1,57 @@
+"""A small batch-norm network that learns in few steps, after Keller Jordan's airbench (arXiv:2404.00498)."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+from upr.models import layers
+from upr.models.base import Network
+
+_PATCH = 2
+
+
+def whitening_kernel(images: np.ndarray) -> np.ndarray:
+    """The kernel [2, 2, 3, 24] that whitens the 2×2 patches of normalised images [N, H, W, 3], with both signs."""
+    windows = np.lib.stride_tricks.sliding_window_view(images, (_PATCH, _PATCH, 3), axis=(1, 2, 3))
+    patches = windows.reshape(-1, 3 * _PATCH**2).astype(np.float64)
+    variances, directions = np.linalg.eigh(patches.T @ patches / len(patches))
+    # Grey images do not vary in colour. A constant channel would get a huge gradient through batch norm, so the
+    # directions that do vary are repeated in place of those that do not.
+    chosen = np.resize(np.argsort(-variances)[: max(1, np.sum(variances > 2e-5))], len(variances))
+    kernel = (directions / np.sqrt(variances + 5e-4))[:, chosen].reshape(_PATCH, _PATCH, 3, -1)
+    return np.concatenate([kernel, -kernel], axis=-1).astype(np.float32)
+
+
+def _near_identity(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
+    """The first filters copy their input; the rest are small and random."""
+    taps, _, inputs, outputs = shape
+    identity = jnp.zeros(shape, dtype).at[taps // 2, taps // 2].set(jnp.eye(inputs, outputs))
+    random = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")(key, shape, dtype)
+    return jnp.where(jnp.arange(outputs) < inputs, identity, random)
+
+
+class FastNet(Network):
+    """A fixed whitening layer, three blocks of two convolutions, and a global max-pool."""
+
+    optimizer = "muon"
+    smallest_side = 9
+
+    def features(self, x: jax.Array, *, train: bool) -> jax.Array:
+        def activate(x: jax.Array) -> jax.Array:
+            norm = nn.BatchNorm(not train, momentum=0.6, use_scale=False, dtype=x.dtype, axis_name=self.axis_name)
+            return nn.gelu(norm(x))
+
+        x = self.conv(6 * _PATCH**2, _PATCH, name="whiten")(x)
+        x = nn.gelu(jax.lax.stop_gradient(x))
+        for channels in map(self.channels, (64, 256, 256)):
+            # On an odd map, pooling drops the last row and column, so they are not computed.
+            x = self.conv(channels, padding=(1, 1 - x.shape[0] % 2), kernel_init=_near_identity)(x)
+            x = activate(layers.max_pool(x))
+            x = activate(self.conv(channels, padding=(1, 1), kernel_init=_near_identity)(x))
+        return x.max(axis=(0, 1))
+
+    def output_layer(self, x: jax.Array) -> jax.Array:
+        head = nn.Dense(self.outputs, use_bias=False, kernel_init=nn.initializers.normal(1.0), name="head")
+        return head(x) / x.shape[-1]
