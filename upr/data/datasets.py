@@ -1,0 +1,121 @@
+"""A run's data: the sources of its config, opened, checked, filtered and split."""
+
+import dataclasses
+import math
+from pathlib import Path
+
+import numpy as np
+
+from upr import console, files, metrics
+from upr.config import Config, Data
+from upr.data import identity, labels, prepared, sources, wordnet
+from upr.data.images import Frame
+from upr.data.source import Source
+from upr.errors import InputError
+
+_MEMORY_BYTES = 2**31  # A source up to this size is read once and kept.
+
+
+@dataclasses.dataclass(frozen=True)
+class Datasets:
+    frame: Frame
+    train: Source
+    test: Source
+    validation: Source | None = None
+    universum: Source | None = None
+    unknown: Source | None = None
+
+    def marks(self) -> np.ndarray:
+        """What `identity.held_out` recognises the training images by."""
+        return np.concatenate([identity.marks(part, self.frame) for part in (self.train, self.universum) if part])
+
+    def fingerprints(self) -> dict[str, str]:
+        parts = {name: getattr(self, name) for name in ("train", "validation", "test", "universum")}
+        return {
+            name: identity.fingerprint(part, self.frame, labeled=name != "universum")
+            for name, part in parts.items()
+            if part
+        }
+
+
+def frame_of(data: Data) -> Frame:
+    return Frame(data.size, data.max_aspect)
+
+
+def ready(source: Source, data: Data, *, frame: Frame | None = None) -> Source:
+    """`source` made quick to read: decoded once if the cache may hold it, and in memory if it is small."""
+    frame = frame or frame_of(data)
+    encoded = source.reader.stamp(np.arange(0)) is not None
+    if encoded and len(source) * Frame(frame.side).bytes <= data.cache_gib * 2**30:
+        source = prepared.cached(source, frame)
+    return source.in_memory(frame) if len(source) * frame.bytes <= _MEMORY_BYTES else source
+
+
+def _without_listed(pool: Source, path: Path) -> Source:
+    """The list counts the whole file's rows from 1, as the published list of CIFAR's rows in Tiny Images does."""
+    if not path.is_file():
+        raise InputError(f"There is no file {path}; check data.exclude.")
+    words = files.read_text(path).split()
+    if not all(word.isascii() and word.isdecimal() and len(word) < 19 for word in words) or not isinstance(
+        pool.rows, range
+    ):
+        raise InputError(f"data.exclude, {path}, must hold row numbers that count from 1, one on each line.")
+    # That list has a 0 for each CIFAR image that is not in Tiny Images.
+    listed = np.array(words, np.int64) - 1 - pool.rows.start
+    kept = np.delete(np.arange(len(pool), dtype=np.int32), listed[(listed >= 0) & (listed < len(pool))])
+    if not len(kept):
+        raise InputError(f"{path} lists every row of {pool.spec}; check data.exclude.")
+    console.say(f"Left out the {len(pool) - len(kept):,} pool images that {path} lists.")
+    return dataclasses.replace(
+        pool, rows=kept + pool.rows.start, labels=None if pool.labels is None else pool.labels[kept]
+    )
+
+
+def _universum(pool: Source, data: Data, class_names: tuple[str, ...]) -> Source:
+    if data.exclude:
+        pool = _without_listed(pool, Path(data.exclude).expanduser())
+    pool = wordnet.filtered(pool, class_names, Path(data.wordnet).expanduser(), descendants=not data.keep_descendants)
+    if 0 < data.universum_limit < len(pool):
+        console.say(f"Using {data.universum_limit:,} of the pool's {len(pool):,} images (data.universum_limit).")
+        pool = pool.sample(data.universum_limit)
+    return ready(dataclasses.replace(pool, labels=None, class_names=()), data)
+
+
+def split(source: Source, count: int, frame: Frame, *, seed: int = 0) -> tuple[Source, Source]:
+    """The rest, and about `count` images in the classes' proportions. Copies of an image stay on one side."""
+    classes = labels.of(source)
+    digests = identity.of_pixels(source, frame) if source.loaded else np.arange(len(source))
+    first = np.random.RandomState(seed).permutation(np.sort(np.unique(digests, return_index=True)[1]))
+    first = first[np.argsort(classes[first], kind="stable")]
+    rank = np.arange(len(first)) - np.searchsorted(classes[first], classes[first])
+    sizes = np.bincount(classes[first])[classes[first]]
+    spare = rank < sizes - 1  # Every class keeps an image to train on.
+    chosen = np.isin(digests, digests[first[spare][np.argsort(((rank + 0.5) / sizes)[spare], kind="stable")[:count]]])
+    if not chosen.any():
+        raise InputError(f"{source.spec} has no images to spare for testing; give more, or a data.test.")
+    return source.select(np.flatnonzero(~chosen)), source.select(np.flatnonzero(chosen))
+
+
+def load(config: Config) -> Datasets:
+    data, frame, keep = config.data, frame_of(config.data), config.prescription.keep
+    specs = {name: getattr(data, name) for name in ("train", "validation", "test", "unknown")}
+    specs["universum"] = data.universum if config.prescription.share else ""
+    # Everything is opened and checked before anything slow begins.
+    parts = {name: sources.open_source(spec) for name, spec in specs.items() if spec}
+    labels.check_classes(parts["train"])
+    class_names = parts["train"].class_names
+    for name in parts.keys() & {"train", "validation", "test"}:
+        parts[name] = labels.matched(parts[name], class_names)
+    for name, part in reversed(parts.items()):
+        parts[name] = _universum(part, data, class_names) if name == "universum" else ready(part, data)
+
+    count = math.ceil(data.holdout * len(parts["train"]))
+    if "test" not in parts:
+        parts["train"], parts["test"] = split(parts["train"], count, frame)
+        console.say(f"No data.test was given, so {len(parts['test']):,} labeled images are held out for testing.")
+    if "validation" in parts:
+        parts["validation"] = identity.held_out(parts["validation"], frame, Datasets(frame, **parts).marks())
+    elif keep and (needed := metrics.images_needed(keep)) <= len(parts["train"]) / 3:
+        parts["train"], parts["validation"] = split(parts["train"], max(count, needed), frame)
+        console.say(f"{len(parts['validation']):,} labeled images are held out to set the threshold.")
+    return Datasets(frame, **parts)

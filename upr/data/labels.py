@@ -1,0 +1,52 @@
+"""Checking labels, and matching classes between sources by name."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from upr.data.source import Source
+from upr.errors import InputError
+
+NONE_OF_THE_ABOVE = "none_of_the_above"
+
+
+def of(source: Source) -> np.ndarray:
+    """The labels of a source that must have one, in range, for every image."""
+    if source.labels is None:
+        raise InputError(f"{source.spec} has no labels; give a folder for each class, or a file with labels.")
+    for index in np.flatnonzero((source.labels < 0) | (source.labels >= len(source.class_names)))[:1]:
+        if source.labels[index] == -1:
+            raise InputError(f"{source.name(index)} has no class (label -1); give it one, or move it to the pool.")
+        raise InputError(
+            f"{source.name(index)} has the label {source.labels[index]}, which is out of range; "
+            f"labels must be 0 to {len(source.class_names) - 1}."
+        )
+    return source.labels.astype(np.int32, copy=False)
+
+
+def check_classes(source: Source) -> None:
+    """What a training set's classes must satisfy."""
+    names = source.class_names
+    if len(np.unique(of(source))) < 2:
+        raise InputError(f"{source.spec} has images of only one class, {names[of(source)[0]]}; give two or more.")
+    if NONE_OF_THE_ABOVE in names:
+        raise InputError(f"{source.spec} has a class named {NONE_OF_THE_ABOVE}; give its images as data.universum.")
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise InputError(f"{source.spec} has two classes named {twice}; give each its own name.")
+
+
+def matched(source: Source, class_names: Sequence[str]) -> Source:
+    """`source` with labels that index `class_names`. Plain numbers stand for positions, unless both sides are numbers."""
+    labels, index = of(source), {name: label for label, name in enumerate(class_names)}
+    if all(map(str.isdecimal, source.class_names)) and not all(map(str.isdecimal, class_names)):
+        index = {str(label): label for label in range(len(class_names))} | index
+    table = np.array([index.get(name, -1) for name in source.class_names], np.int32)
+    for row in np.flatnonzero(table[labels] < 0)[:1]:
+        known = ", ".join(class_names[:10]) + ", ..." * (len(class_names) > 10)
+        raise InputError(
+            f"{source.name(row)} has the label {source.class_names[labels[row]]}, which is out of the range of the "
+            f"training classes ({known}); use the same class names everywhere."
+        )
+    return dataclasses.replace(source, labels=table[labels], class_names=tuple(class_names))

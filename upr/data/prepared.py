@@ -1,0 +1,143 @@
+"""Pictures decoded and shrunk once, in sharded ArrayRecord. docs/data.md describes the format."""
+
+import dataclasses
+import hashlib
+import os
+import shutil
+import struct
+from pathlib import Path
+
+import numpy as np
+import tqdm
+from array_record.python import array_record_module
+
+from upr import console, files
+from upr.data.images import Frame
+from upr.data.readers.records import ArrayRecords
+from upr.data.source import Reader, Source, prefetched, spans
+from upr.errors import InputError
+
+FORMAT = 1
+MANIFEST = "prepared.json"
+_SHARD_BYTES = 2**26
+_SHAPE = struct.Struct("<HH")
+
+
+@dataclasses.dataclass(frozen=True)
+class PreparedReader:
+    folder: Path
+    records: ArrayRecords
+    original: Source | None = None  # For a cache: the same pictures, which lend it their names.
+
+    def fetch(self, rows: np.ndarray) -> list[np.ndarray]:
+        records = self.records.fetch(rows)
+        return [np.ndarray((*_SHAPE.unpack_from(record), 3), np.uint8, record, _SHAPE.size) for record in records]
+
+    def name(self, row: int) -> str:
+        return self.original.name(row) if self.original else f"{self.folder}[{row}]"
+
+    def stamp(self, rows: np.ndarray) -> None:
+        return None
+
+
+def _shard(folder: Path, index: int) -> tuple[Path, Path]:
+    """The records, and the notes on them. The notes are written last, and mark the shard as done."""
+    return folder / f"{index:05}.array_record", folder / f"{index:05}.json"
+
+
+def _manifest(source: Source, frame: Frame) -> dict:
+    stamp = source.reader.stamp(source.reader_rows(np.arange(len(source))))
+    digest = hashlib.sha256(b"" if source.labels is None else source.labels.tobytes())
+    if stamp is None:
+        digest.update(source.sample(256).pixels(frame).canvas)
+    per_shard = max(1, _SHARD_BYTES // Frame(frame.side).bytes)
+    return {
+        "format": FORMAT,
+        "frame": dataclasses.asdict(frame),
+        "class_names": list(source.class_names),
+        "pictures": len(source),
+        "per_shard": per_shard,
+        "shards": -(-len(source) // per_shard),
+        "stamp": f"{stamp or ''}{digest.hexdigest()}",
+    }
+
+
+def _write_shard(source: Source, frame: Frame, records: Path, notes: Path, bar: tqdm.tqdm) -> None:
+    unreadable: dict[int, str] = {}
+    parts = spans(len(source), 32)
+    with files.replacing(records) as temporary:
+        writer = array_record_module.ArrayRecordWriter(str(temporary), "group_size:1,uncompressed")
+        try:
+            for index, (pixels, errors) in zip(
+                parts, prefetched(lambda i: source.try_read(i, frame), parts), strict=True
+            ):
+                unreadable |= errors
+                for slot in np.flatnonzero(~np.isin(index, list(errors))):
+                    image = pixels.upright(slot)
+                    writer.write(_SHAPE.pack(*image.shape[:2]) + image.tobytes())
+                bar.update(len(index))
+            writer.close()
+        except RuntimeError as error:
+            raise OSError(f"cannot write {records}: {error}") from error
+    labels = None if source.labels is None else np.delete(source.labels, list(unreadable)).tolist()
+    left_out = [{"row": row, "name": source.name(row), "why": why} for row, why in unreadable.items()]
+    files.write_json(notes, {"count": len(source) - len(unreadable), "labels": labels, "unreadable": left_out})
+
+
+def _write(source: Source, frame: Frame, folder: Path, manifest: dict) -> list[int]:
+    """Writes the shards that are missing. Returns the positions in `source` that could not be read, and lists them."""
+    if not (folder / MANIFEST).exists():
+        files.write_json(folder / MANIFEST, manifest)
+    size, unreadable = manifest["per_shard"], []
+    with console.progress(total=len(source), desc=f"Shrinking {source.spec}", unit=" images", delay=1) as bar:
+        for index in range(manifest["shards"]):
+            part, (records, notes) = source.select(slice(index * size, (index + 1) * size)), _shard(folder, index)
+            if records.exists() and notes.exists():
+                bar.total -= len(part)
+            else:
+                _write_shard(part, frame, records, notes, bar)
+            for entry in files.read_json(notes)["unreadable"]:
+                console.say(f"Left out {entry['name']}: {entry['why']}.")
+                unreadable.append(index * size + entry["row"])
+    if len(unreadable) == len(source):
+        raise InputError(f"No picture in {source.spec} can be read; the lines above say why.")
+    return unreadable
+
+
+def prepare(source: Source, frame: Frame, folder: Path) -> Source:
+    """Writes `source` into a new folder, or finishes one that was interrupted."""
+    with files.locked(folder):
+        manifest, path = _manifest(source, frame), folder / MANIFEST
+        others = [name for name in os.listdir(folder) if not name.startswith(".")]
+        if files.read_json(path) != manifest if path.exists() else others:
+            raise InputError(f"{folder} holds other data, or this data before it changed; give a new folder.")
+        _write(source, frame, folder, manifest)
+    return open_prepared(folder)
+
+
+def cached(source: Source, frame: Frame) -> Source:
+    """`source` without its unreadable pictures, read from a cache that is rebuilt when its files change."""
+    origin = (os.path.abspath(source.name(0)), source.spec, isinstance(source.rows, range), frame)
+    home = files.cache_folder() / "images" / hashlib.sha256(repr(origin).encode()).hexdigest()[:32]
+    pictures = dataclasses.replace(source, labels=None, class_names=())
+    with files.locked(home, wait=True):
+        manifest = _manifest(pictures, frame)
+        # A run that still streams the old cache then fails to find it, rather than reading other pictures.
+        folder = home / hashlib.sha256(repr(manifest).encode()).hexdigest()[:32]
+        for stale in set(home.iterdir()) - {folder}:
+            shutil.rmtree(stale)
+        readable = source.select(np.delete(np.arange(len(source)), _write(pictures, frame, folder, manifest)))
+        return dataclasses.replace(readable, reader=open_prepared(folder, readable).reader, rows=range(len(readable)))
+
+
+def open_prepared(folder: Path, original: Source | None = None) -> Source:
+    manifest = files.read_json(folder / MANIFEST)
+    files.check_format(folder, manifest.get("format"), FORMAT)
+    shards = [_shard(folder, index) for index in range(manifest["shards"])]
+    if not all(path.exists() for shard in shards for path in shard):
+        raise InputError(f"{folder} is only partly prepared; run the same `upr prepare` again to finish it.")
+    notes = [files.read_json(path) for _, path in shards]
+    counts, names = [note["count"] for note in notes], tuple(manifest["class_names"])
+    reader: Reader = PreparedReader(folder, ArrayRecords([str(path) for path, _ in shards], counts), original)
+    labels = np.concatenate([np.array(note["labels"], np.int32) for note in notes]) if names else None
+    return Source(str(folder), reader, range(sum(counts)), labels, names)

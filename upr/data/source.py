@@ -1,0 +1,134 @@
+"""A source: numbered pictures, perhaps with labels, read a few rows at a time."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol, TypeVar
+
+import grain
+import numpy as np
+
+from upr.data.images import Frame, Picture, Pixels, Unreadable
+from upr.errors import InputError
+
+T = TypeVar("T")
+
+
+class Reader(Protocol):
+    """Random access to one kind of storage. `fetch` is called from several threads."""
+
+    def fetch(self, rows: np.ndarray) -> Sequence[Picture] | np.ndarray: ...
+
+    def name(self, row: int) -> str:
+        """What a person would call this picture."""
+
+    def stamp(self, rows: np.ndarray) -> str | None:
+        """Changes when these pictures do. None if they need no decoding, so that a cache would gain nothing."""
+
+
+def prefetched(function: Callable[[Any], T], items: Sequence[Any], *, ahead: int = 0) -> Iterator[T]:
+    """`map` on grain's threads. Pillow and ArrayRecord release the GIL while they work."""
+    threads = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 32)
+    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=max(ahead, threads))
+    iterator = iter(grain.MapDataset.source(items).map(function).to_iter_dataset(options))
+    try:
+        yield from iterator
+    finally:
+        iterator.close()
+
+
+def spans(count: int, size: int) -> list[np.ndarray]:
+    return [np.arange(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Source:
+    """Some rows of a reader.
+
+    Attributes:
+        spec: the text that named it.
+        rows: the reader's rows, in order. A range stays a range, since a pool may have 79 million.
+        labels: for each of `rows`, an index into `class_names` or -1. None if there are no labels at all.
+        loaded: the frame and pixels of `rows`, once `in_memory` has read them.
+    """
+
+    spec: str
+    reader: Reader
+    rows: range | np.ndarray
+    labels: np.ndarray | None = None
+    class_names: tuple[str, ...] = ()
+    loaded: tuple[Frame, Pixels] | None = None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def reader_rows(self, index: np.ndarray) -> np.ndarray:
+        rows = self.rows
+        return rows.start + rows.step * index.astype(np.int64) if isinstance(rows, range) else rows[index]
+
+    def name(self, index: int) -> str:
+        return self.reader.name(int(self.rows[index]))
+
+    def select(self, index: slice | np.ndarray) -> "Source":
+        """The images at a slice or an array of positions."""
+        return dataclasses.replace(
+            self,
+            rows=self.rows[index] if isinstance(index, slice) else self.reader_rows(index),
+            labels=None if self.labels is None else self.labels[index],
+            loaded=self.loaded and (self.loaded[0], self.loaded[1].take(index)),
+        )
+
+    def try_read(self, index: np.ndarray, frame: Frame) -> tuple[Pixels, dict[int, str]]:
+        """The images, and for each position that stays blank, why it could not be read."""
+        if self.loaded and self.loaded[0] == frame:
+            return self.loaded[1].take(index), {}
+        pictures, pixels, errors = self.reader.fetch(self.reader_rows(index)), frame.blank(len(index)), {}
+        if isinstance(pictures, np.ndarray) and pictures.shape[1:] == (frame.side, frame.side, 3):
+            pixels.canvas[:, :, : frame.side] = pictures
+            return pixels, {}
+        for slot, picture in enumerate(pictures):
+            try:
+                image = frame.fit(picture)
+            except Unreadable as error:
+                errors[int(index[slot])] = str(error)
+                continue
+            pixels.tall[slot], pixels.length[slot] = image.shape[0] > image.shape[1], max(image.shape[:2])
+            pixels.canvas[slot, :, : pixels.length[slot]] = image.swapaxes(0, 1) if pixels.tall[slot] else image
+        return pixels, errors
+
+    def read(self, index: np.ndarray, frame: Frame) -> Pixels:
+        pixels, errors = self.try_read(index, frame)
+        for position, why in errors.items():
+            raise InputError(f"Cannot read {self.name(position)}: {why}. `upr prepare` leaves such files out.")
+        return pixels
+
+    def batches(self, frame: Frame, size: int = 256) -> Iterator[Pixels]:
+        return prefetched(lambda index: self.read(index, frame), spans(len(self), size))
+
+    def pixels(self, frame: Frame) -> Pixels:
+        """All the images."""
+        if self.loaded and self.loaded[0] == frame:
+            return self.loaded[1]
+        pixels = frame.blank(len(self))
+        for index, batch in zip(spans(len(self), 256), self.batches(frame), strict=True):
+            for whole, part in zip(pixels, batch, strict=True):
+                whole[index] = part
+        return pixels
+
+    def in_memory(self, frame: Frame) -> "Source":
+        return dataclasses.replace(self, loaded=(frame, self.pixels(frame)))
+
+    def sample(self, count: int) -> "Source":
+        """At most `count` images, drawn the same way every time."""
+        if len(self) <= count:
+            return self
+        return self.select(np.sort(np.random.default_rng(0).choice(len(self), count, replace=False)))
+
+
+def numbered(names: Sequence[str | None]) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Labels and class names, from each image's class name or None. Names in digits are sorted by value."""
+    classes = sorted(
+        {name for name in names if name is not None}, key=lambda name: (name.isdecimal() * len(name), name)
+    )
+    index: dict[str | None, int] = {name: label for label, name in enumerate(classes)}
+    return np.array([index.get(name, -1) for name in names], np.int32), tuple(classes)

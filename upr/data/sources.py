@@ -1,0 +1,67 @@
+"""From the text that names a source to its pictures. A new kind of source is a reader and a line here."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from upr.data import prepared
+from upr.data.readers import arrays, digits, folders, lists, tars
+from upr.data.source import Source
+from upr.errors import InputError
+
+_SLICED = re.compile(r"(.+)\[\s*(-?\d+%?)?\s*:\s*(-?\d+%?)?\s*\]", re.DOTALL)
+
+_BY_SUFFIX: dict[str, Callable[[Path], Source]] = {
+    ".npz": arrays.open_npz,
+    ".npy": arrays.open_npy,
+    ".bin": arrays.open_bin,
+    ".csv": lists.open_list,
+    ".tsv": lists.open_list,
+    ".txt": lists.open_list,
+    ".tar": lambda path: tars.open_tars(path, [str(path)]),
+}
+
+
+def _open_folder(folder: Path) -> Source:
+    if (folder / prepared.MANIFEST).exists():
+        return prepared.open_prepared(folder)
+    paths = list(folders.walk(str(folder)))
+    if paths and all(path.endswith(".tar") for path in paths):
+        return tars.open_tars(folder, paths)
+    return folders.open_folder(folder, paths)
+
+
+def _open_whole(spec: str) -> Source:
+    scheme, _, rest = spec.partition(":")
+    if scheme == "tfds" and rest:
+        from upr.data.readers import tfds  # A slow import that other sources need not pay for.
+
+        return tfds.open_tfds(rest)
+    if scheme == "digits" and rest:
+        return digits.open_digits(rest)
+    path = Path(spec).expanduser()
+    if not (spec and path.exists()):
+        raise InputError(f"There is no file or folder {spec}; check the path.")
+    if path.is_dir():
+        return _open_folder(path)
+    if opener := _BY_SUFFIX.get(path.suffix.lower()):
+        return opener(path)
+    return folders.from_files(spec, [str(path)])
+
+
+def open_source(spec: str | os.PathLike[str]) -> Source:
+    """Any source of docs/data.md, with an optional `[a:b]` after it."""
+    spec = os.fspath(spec)
+    match = None if os.path.exists(spec) else _SLICED.fullmatch(spec)
+    source = whole = _open_whole(match[1] if match else spec)
+    if match:
+        ends = [
+            end and (round(len(whole) * int(end[:-1]) / 100) if "%" in end else int(end)) for end in match.groups()[1:]
+        ]
+        source = whole.select(slice(*ends))
+    if not len(source):
+        remedy = f"the slice must fall within its {len(whole)}" if len(whole) else "check the path"
+        raise InputError(f"{spec} holds no images; {remedy}.")
+    return dataclasses.replace(source, spec=spec)
