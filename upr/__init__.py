@@ -1,0 +1,25 @@
+"""Universum prescription: image classifiers that can say "none of the above"."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from upr.config import Config, load_config
+from upr.errors import InputError
+
+if TYPE_CHECKING:
+    from upr import losses
+    from upr.experiment import train
+    from upr.inference.classifier import Classifier, Prediction, load
+
+__all__ = ["Classifier", "Config", "InputError", "Prediction", "load", "load_config", "losses", "train"]
+
+_HOMES = {"train": "experiment"} | dict.fromkeys(("Classifier", "Prediction", "load"), "inference.classifier")
+
+
+def __getattr__(name: str) -> Any:
+    """JAX is imported on first use, so that the command starts quickly."""
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"upr.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"upr.{name}")
+    raise AttributeError(f"module 'upr' has no attribute {name!r}")

@@ -1,0 +1,47 @@
+"""upr [train] --config=NAME [--workdir=DIR] [--config.FIELD=VALUE]...
+
+Trains a classifier. Run the same command again to resume. docs/configuration.md describes the fields.
+"""
+
+from absl import flags
+
+from upr import commands, console
+
+_ROWS = {
+    "train_error": "training error",
+    "validation_error": "validation error",
+    "test_error": "test error",
+    "gap": "gap",
+    "auroc": "AUROC on unknown images",
+    "known_kept": "known images kept",
+    "unknown_rejected": "unknown images rejected",
+}
+
+
+def define(values: flags.FlagValues) -> None:
+    commands.define_config(values)
+    flags.DEFINE_string(
+        "coordinator", None, "for several hosts: auto, or the first one's HOST:PORT", flag_values=values
+    )
+    flags.DEFINE_integer("processes", None, "with HOST:PORT, the number of hosts", flag_values=values)
+    flags.DEFINE_integer("process", None, "with HOST:PORT, this host's number, from 0", flag_values=values)
+
+
+def run(values: flags.FlagValues) -> None:
+    config, folder = commands.config_from(values)
+    from upr import experiment, mesh, runtime
+
+    runtime.configure()
+    if values.coordinator:
+        mesh.join(values.coordinator, values.processes, values.process)
+    results = experiment.train(config, folder)
+    if mesh.is_leader():
+        runs = [run for run in (results.get(experiment.BASELINE), results) if run]
+        headers = [f"{run['method']}, p = {run['p']}" if run["p"] else "no pool" for run in runs]
+        rows = [
+            [label, *(f"{run[name]:.2f}" for run in runs)]
+            for name, label in _ROWS.items()
+            if all(name in run for run in runs)
+        ]
+        print(console.table(rows, ["%", *headers], colalign=("left", *["right"] * len(runs))))
+        console.say(f"The run is in {folder}: results.json, curves.png, batch.png, log.jsonl and tensorboard/.")

@@ -1,0 +1,48 @@
+"""The score below which a model says "none of the above", and its guarantee."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+
+from upr import files, metrics
+from upr.errors import InputError
+from upr.training import run
+
+
+@dataclasses.dataclass(frozen=True)
+class Threshold:
+    """Set on `images` held-out known images to keep the share `keep`, with the weights of `step`."""
+
+    value: float
+    keep: float
+    images: int
+    step: int
+
+    def keeps(self, scores: np.ndarray) -> np.ndarray:
+        return scores >= self.value
+
+
+def check(keep: float, images: int, origin: str) -> None:
+    if not 0 < keep < 1:
+        raise InputError(f"The share to keep is {keep}; give a value between 0 and 1, such as 0.95.")
+    if images < (needed := metrics.images_needed(keep)):
+        raise InputError(
+            f"A threshold that keeps {100 * keep:g}% of known images needs {needed} held-out images, and {origin} "
+            f"has {images}; give more, or keep a lower share."
+        )
+
+
+def fit(scores: np.ndarray, keep: float, step: int) -> Threshold:
+    return Threshold(metrics.conformal_threshold(scores, keep), keep, len(scores), step)
+
+
+def write(folder: Path, threshold: Threshold) -> None:
+    files.write_json(folder / run.THRESHOLD, dataclasses.asdict(threshold))
+
+
+def read(folder: Path, step: int) -> Threshold | None:
+    """A threshold that was set with other weights guarantees nothing, and does not count."""
+    path = folder / run.THRESHOLD
+    threshold = Threshold(**files.read_json(path)) if path.exists() else None
+    return threshold if threshold and threshold.step == step else None

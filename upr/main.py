@@ -1,0 +1,86 @@
+"""The command line: `python -m upr.main [COMMAND] --flag=value ...`, or `upr ...`."""
+
+import importlib
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from absl import flags
+
+from upr.errors import Diverged, InputError, Stopped
+
+COMMANDS = {
+    "train": "train a classifier, or resume one (the default command)",
+    "evaluate": "measure a run's error, and how well it rejects unknown images",
+    "predict": "classify files, folders and arrays",
+    "calibrate": "set the threshold for saying none of the above",
+    "export": "write a model as one self-contained file",
+    "prepare": "decode and shrink a source once, for fast streaming",
+}
+
+
+def _usage() -> str:
+    lines = (f"  {name:<11}{summary}" for name, summary in COMMANDS.items())
+    return "\n".join(["Usage: upr [COMMAND] --flag=value ...", "", *lines, "", "`upr COMMAND --help` lists its flags."])
+
+
+def _describe(flag: flags.Flag) -> str:
+    default = "" if flag.default in (None, []) else f" (default: {flag.default})"
+    return f"  --{flag.name:<32}{flag.help.splitlines()[0].rstrip(';')}{default}"
+
+
+def _run(arguments: Sequence[str]) -> None:
+    if not arguments or arguments[0] in ("-h", "--help", "help"):
+        print(_usage())
+        return
+    name, *rest = ("train", *arguments) if arguments[0].startswith("-") else arguments
+    if name not in COMMANDS:
+        raise InputError(f"There is no command {name}; choose one of {', '.join(COMMANDS)}.")
+    command, values = importlib.import_module(f"upr.commands.{name}"), flags.FlagValues()
+    command.define(values)
+    if "--help" in rest or "-h" in rest:
+        print(command.__doc__, *(_describe(values[flag]) for flag in values), sep="\n")
+        return
+    try:
+        positional = values([name, *rest])[1:]
+    except flags.Error as error:
+        raise InputError(f"{str(error).rstrip('. ')}. `upr {name} --help` lists the flags.") from error
+    if positional and not getattr(command, "TAKES_SOURCES", False):
+        raise InputError(f"`upr {name}` does not expect {positional[0]}; write flags as --name=value.")
+    flags.FLAGS.mark_as_parsed()  # Libraries read their own absl flags.
+    logging.getLogger("absl").setLevel(logging.ERROR)
+    command.run(values, *positional)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 1 for bad input or a failed run, and 128 + the signal for a stopped one."""
+    try:
+        _run(sys.argv[1:] if arguments is None else arguments)
+        sys.stdout.flush()
+        return 0
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except KeyboardInterrupt as stop:
+        print(str(stop) or "Stopped.", file=sys.stderr)
+        return 128 + (stop.signal if isinstance(stop, Stopped) else signal.SIGINT)
+    except (InputError, Diverged) as error:
+        message = str(error)
+    except OSError as error:
+        message = f"{error}; check the path, its permissions and the free space."
+    except (MemoryError, RuntimeError) as error:
+        if (
+            not isinstance(error, MemoryError)
+            and "RESOURCE_EXHAUSTED" not in str(error)
+            and "Out of memory" not in str(error)
+        ):
+            raise
+        message = "There is not enough memory; lower model.width, train.batch_size or data.resident_gib."
+    print("upr:", *message.splitlines(), file=sys.stderr)
+    return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

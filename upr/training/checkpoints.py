@@ -1,0 +1,131 @@
+"""Asynchronous Orbax checkpoints that restore on any number of devices, and are checked when they do."""
+
+import contextlib
+import logging
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import orbax.checkpoint as ocp
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from upr import console
+from upr import mesh as meshes
+from upr.errors import InputError
+from upr.training.run import CHECKPOINTS
+from upr.training.state import State
+
+
+def _items(state: State) -> dict[str, Any]:
+    """Optax's own classes stay out of the stored form, so that their names may change."""
+    progress = {
+        "step": state.step,
+        "universum_seen": state.universum_seen,
+        "optimizer": jax.tree.leaves(state.optimizer),
+    }
+    return {"variables": state.variables, "progress": progress}
+
+
+def _checksums(tree: Any) -> list[Any]:
+    """Orbax does not notice a changed byte in an array. Every array here has 32-bit elements."""
+    return [leaf.view(np.uint32).sum(dtype=np.uint32) for leaf in jax.tree.leaves(tree)]
+
+
+@jax.jit
+def _inspect(items: dict[str, Any]) -> tuple[jax.Array, dict[str, jax.Array]]:
+    finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(items)]).all()
+    return finite, {name: jnp.stack(_checksums(item)) for name, item in items.items()}
+
+
+def _steps(folder: Path) -> list[int]:
+    """Newest first. Orbax gives a checkpoint its number only once it is whole."""
+    return sorted((int(path.name) for path in (folder / CHECKPOINTS).glob("*") if path.name.isdecimal()), reverse=True)
+
+
+@contextlib.contextmanager
+def _silenced() -> Iterator[None]:
+    """Orbax and asyncio log a traceback for each array that they cannot read."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
+def _restore(folder: Path, shapes: dict[str, Any], mesh: Mesh) -> tuple[int, dict[str, Any]]:
+    """The newest checkpoint that is intact."""
+    sharding = NamedSharding(mesh, PartitionSpec())
+    targets = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), shapes)
+    wanted = {name: ocp.args.StandardRestore(target) for name, target in targets.items()}
+    steps = _steps(folder)
+    for step in steps:
+        path = folder.resolve() / CHECKPOINTS / str(step)
+        try:
+            with _silenced(), ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as reader:
+                found = reader.restore(path, args=ocp.args.Composite(checksums=ocp.args.JsonRestore(), **wanted))
+            if all(
+                _checksums(jax.device_get(meshes.local(found[name]))) == found["checksums"][name] for name in shapes
+            ):
+                return step, {name: found[name] for name in shapes}
+            why = "its checksums differ"
+        except Exception as error:  # Orbax and TensorStore raise many kinds, plain Exception among them.
+            if isinstance(error, MemoryError | PermissionError | jax.errors.JaxRuntimeError):
+                raise
+            why = type(error).__name__
+        if step != steps[-1]:
+            console.say(f"The checkpoint of step {step} is damaged ({why}); going back to the one before.")
+    if steps:
+        raise InputError(
+            f"Every checkpoint in {folder} is damaged ({why}); restore the folder from a copy, or train anew."
+        )
+    raise InputError(f"{folder} has no checkpoint yet; let the run train until it saves one.")
+
+
+def restore_variables(folder: Path, shapes: Any, mesh: Mesh) -> tuple[int, Any]:
+    step, items = _restore(folder, {"variables": shapes}, mesh)
+    return step, items["variables"]
+
+
+def resume(folder: Path, shapes: State, mesh: Mesh) -> State | None:
+    """The state to go on from, or None for a new run. Damaged checkpoints that are newer are deleted."""
+    if not _steps(folder):
+        return None
+    step, items = _restore(folder, _items(shapes), mesh)
+    meshes.gather(step)  # No host is still reading.
+    for damaged in _steps(folder) if meshes.is_leader() else ():
+        if damaged > step:
+            shutil.rmtree(folder / CHECKPOINTS / str(damaged))
+    progress = items["progress"]
+    optimizer = jax.tree.unflatten(jax.tree.structure(shapes.optimizer), progress["optimizer"])
+    return State(progress["step"], progress["universum_seen"], items["variables"], optimizer)
+
+
+class Writer(contextlib.AbstractContextManager):
+    """Keeps the newest two checkpoints. Leaving the context waits until the last is on disk."""
+
+    def __init__(self, folder: Path) -> None:
+        options = ocp.CheckpointManagerOptions(
+            preservation_policy=ocp.checkpoint_managers.LatestN(2), cleanup_tmp_directories=True
+        )
+        self._manager = ocp.CheckpointManager(folder.resolve() / CHECKPOINTS, options=options)
+
+    def save(self, step: int, state: State) -> bool:
+        """False, and nothing is saved, if the state is not finite."""
+        items = _items(state)
+        finite, checksums = jax.device_get(meshes.local(_inspect(items)))
+        if finite:
+            arrays = {name: ocp.args.StandardSave(item) for name, item in items.items()}
+            sums = ocp.args.JsonSave({name: values.tolist() for name, values in checksums.items()})
+            self._manager.save(step, args=ocp.args.Composite(checksums=sums, **arrays), force=True)
+        return bool(finite)
+
+    def latest(self) -> int | None:
+        return self._manager.latest_step()
+
+    def __exit__(self, *_: object) -> None:
+        self._manager.close()

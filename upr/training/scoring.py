@@ -1,0 +1,146 @@
+"""Running a network over a source: every image once, on all devices, in float32."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import PartitionSpec
+
+from upr import console, losses, models, runtime
+from upr import mesh as meshes
+from upr.data import datasets, labels, views
+from upr.data.images import Frame, Pixels
+from upr.data.source import Source, prefetched, spans
+from upr.training.run import Run
+
+SCORES = ("method", "max_probability", "energy")
+
+
+class Outputs(NamedTuple):
+    """For each image, averaged over its views. Probabilities are over the k real classes."""
+
+    ranking: Any  # [N, min(k, 5)]: the best classes, in order.
+    confidence: Any  # [N]: the probability of the first.
+    scores: Any  # [N, 3], as SCORES names them; higher means more likely known.
+
+    def correct(self, source: Source, *, top: int = 1) -> np.ndarray:
+        return np.any(self.ranking[:, :top] == labels.of(source)[:, None], axis=1)
+
+    def error(self, source: Source, *, top: int = 1) -> float:
+        return 100 * float(np.sum(~self.correct(source, top=top))) / len(source)
+
+
+def summarise(probabilities: Any, scores: Any) -> Outputs:
+    ranking = (-probabilities).argsort(axis=-1, stable=True)[:, :5]
+    return Outputs(ranking, probabilities.max(axis=-1), scores)
+
+
+def _join(parts: Iterable[Any]) -> Any:
+    return jax.tree.map(lambda *fields: np.concatenate(fields), *parts)
+
+
+class Scorer:
+    """Compiled for one run. Methods take the variables, so that training can go on using it."""
+
+    def __init__(self, run: Run, *, native: bool | None = None) -> None:
+        self.run, self.frame = run, datasets.frame_of(run.config.data)
+        network = models.build(run.config, len(run.class_names))
+        # In bfloat16 an image's score would depend on the size of its batch.
+        self.network = network.clone(dtype=jnp.float32, native=network.native if native is None else native)
+        self.mesh = meshes.make(jax.local_devices())
+        per_device = max(16, (2**16 if runtime.on_cpu() else 2**20) // self.frame.side**2)
+        self.batch_size = self.mesh.size * per_device
+        self._one_view, self._features = self._compile(self.one_view), self._compile(self._one_feature)
+
+    def _compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        whole, split = PartitionSpec(), PartitionSpec(meshes.AXIS)
+        specs = {"in_specs": (whole, split, whole), "out_specs": split}
+        return runtime.jit(jax.shard_map(function, mesh=self.mesh, check_vma=False, **specs))  # type: ignore[call-overload]
+
+    def _inputs(self, pixels: Pixels | jax.Array, view: views.View) -> jax.Array:
+        side = self.frame.side
+        if not isinstance(pixels, Pixels):
+            return pixels
+        return views.cut(pixels, views.fixed_crop(pixels, view, side), self.run.moments, side)
+
+    def _one_feature(self, variables: Any, pixels: Pixels, view: views.View) -> Any:
+        return self.network.apply(variables, self._inputs(pixels, view), head=False)
+
+    def one_view(self, variables: Any, pixels: Pixels | jax.Array, view: views.View) -> tuple[jax.Array, jax.Array]:
+        """Probabilities [N, k] and scores [N, 3] of images, or of their features."""
+        logits: Any = self.network.apply(variables, self._inputs(pixels, view))
+        classes = logits[:, : len(self.run.class_names)]
+        scores = (
+            models.prescription_of(self.run.config).score(logits),
+            losses.max_probability(classes),
+            losses.energy(classes),
+        )
+        return jax.nn.softmax(classes), jnp.stack(scores, axis=-1)
+
+    def place(self, variables: Any) -> Any:
+        """Replicated variables, as the other methods take them."""
+        return meshes.replicate(meshes.local(variables), self.mesh)
+
+    def _padded(self, batch: Any, count: int) -> Any:
+        """Only two batch shapes are compiled: a full one, and one image a device."""
+        size = self.mesh.size if count <= self.mesh.size else self.batch_size
+        return batch if count == size else jax.tree.map(lambda field: field[np.arange(size) % count], batch)
+
+    def _read(
+        self, source: Source, zooms: Iterable[float], *, strict: bool
+    ) -> Iterator[tuple[int, list[Pixels], dict]]:
+        frames = [Frame(round(zoom * self.frame.side), self.frame.max_aspect) for zoom in zooms]
+
+        def read(index: np.ndarray) -> tuple[int, list[Pixels], dict]:
+            parts = [(source.read(index, frame), {}) if strict else source.try_read(index, frame) for frame in frames]
+            return len(index), [self._padded(pixels, len(index)) for pixels, _ in parts], parts[0][1]
+
+        with console.progress(
+            total=len(source), desc=f"Scoring {source.spec}", unit=" images", delay=3, leave=False
+        ) as bar:
+            for batch in prefetched(read, spans(len(source), self.batch_size)):
+                yield batch
+                bar.update(batch[0])
+
+    def stream(
+        self, variables: Any, source: Source, *, test_views: int = 1, strict: bool = True
+    ) -> Iterator[tuple[Outputs, dict[int, str]]]:
+        """Batch by batch. Unless `strict`, an unreadable image is named by its position, and its outputs mean nothing."""
+        by_zoom = views.TEST_VIEWS[test_views]
+        for count, zoomed, errors in self._read(source, by_zoom, strict=strict):
+            pairs = zip(zoomed, by_zoom.values(), strict=True)
+            results = [self._one_view(variables, pixels, view) for pixels, group in pairs for view in group]
+            yield (
+                summarise(*(np.mean(field, axis=0)[:count] for field in zip(*jax.device_get(results), strict=True))),
+                errors,
+            )
+
+    def outputs(self, variables: Any, source: Source, *, test_views: int = 1) -> Outputs:
+        return _shared(source, lambda part: _join(o for o, _ in self.stream(variables, part, test_views=test_views)))
+
+    def features(self, variables: Any, source: Source) -> np.ndarray:
+        """[N, D]: what the output layer gets from the centre view."""
+        features = functools.partial(self._features, variables)
+
+        def compute(part: Source) -> np.ndarray:
+            return _join(
+                np.asarray(features(p[0], views.View()))[:count] for count, p, _ in self._read(part, [1], strict=True)
+            )
+
+        return _shared(source, compute)
+
+    def outputs_of_features(self, variables: Any, features: np.ndarray) -> Outputs:
+        return summarise(*jax.device_get(jax.jit(self.one_view)(variables, features, views.View())))
+
+
+def _shared(source: Source, compute: Callable[[Source], Any]) -> Any:
+    """Each host computes an equal part, and all get the whole."""
+    hosts = jax.process_count()
+    if hosts == 1:
+        return compute(source)
+    size = -(-len(source) // hosts)
+    own = source.select((jax.process_index() * size + np.arange(size)) % len(source))
+    return jax.tree.map(lambda field: np.concatenate(field)[: len(source)], meshes.gather(compute(own)))
