@@ -10,6 +10,6 @@ def get_config() -> Config:
         prescription=Prescription(method="dustbin", p=0.2),
         model=Model(name="fastnet", width=0.5),
         train=Train(
-            steps=1000, batch_size=128, learning_rate=0.1, label_smoothing=0.2, checkpoint_every=250, evaluate_every=250
+            steps=1000, batch_size=128, learning_rate=0.2, label_smoothing=0.2, checkpoint_every=250, evaluate_every=250
         ),
     )

@@ -7,11 +7,11 @@ from upr.config import Config, load_config
 from upr.errors import InputError
 
 if TYPE_CHECKING:
-    from upr import losses
+    from upr import losses, theory
     from upr.experiment import train
     from upr.inference.classifier import Classifier, Prediction, load
 
-__all__ = ["Classifier", "Config", "InputError", "Prediction", "load", "load_config", "losses", "train"]
+__all__ = ["Classifier", "Config", "InputError", "Prediction", "load", "load_config", "losses", "theory", "train"]
 
 _HOMES = {"train": "experiment"} | dict.fromkeys(("Classifier", "Prediction", "load"), "inference.classifier")
 

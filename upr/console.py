@@ -1,6 +1,7 @@
 """What a person sees while a command works. It goes to standard error; results go to standard output."""
 
 import sys
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,9 +10,14 @@ import tqdm
 quiet = False  # True on every host but the first.
 
 
+def printable(text: str) -> str:
+    """A file's name may hold line breaks and escape codes, which a terminal would obey."""
+    return "".join(c if unicodedata.category(c) not in ("Cc", "Cs") else ascii(c)[1:-1] for c in text)
+
+
 def say(message: str) -> None:
     if not quiet:
-        tqdm.tqdm.write(message, file=sys.stderr)
+        tqdm.tqdm.write(printable(message), file=sys.stderr)
 
 
 def progress(items: Iterable[Any] | None = None, **options: Any) -> tqdm.tqdm:

@@ -69,12 +69,12 @@ def _measure(trainer: Trainer, folder: Path, *, calibrate: bool) -> Results:
     if config.test_views > 1 and (threshold or data.unknown):  # Rejection is decided on one view.
         test = scorer.outputs(variables, data.test)
     if threshold:
-        results["known_kept"] = 100 * float(threshold.keeps(test.scores[:, 0]).mean())
+        results["known_kept"] = threshold.share_kept(test.scores[:, 0])
     if data.unknown:
         unknown = scorer.outputs(variables, data.unknown).scores[:, 0]
         results["auroc"] = metrics.rejection(test.scores[:, 0], test.correct(data.test), unknown)["auroc"]
         if threshold:
-            results["unknown_rejected"] = 100 * float((~threshold.keeps(unknown)).mean())
+            results["unknown_rejected"] = 100 - threshold.share_kept(unknown)
     return results
 
 
@@ -86,7 +86,8 @@ def _train(config: Config, data: Datasets, mesh: Mesh, folder: Path, earlier: ru
             console.say(f"{folder} is finished already.")
             return results
     calibrate = _can_calibrate(config, data)
-    run = runs.Run(config, names, earlier.moments if earlier else trainers.moments_for(config, data), fingerprints)
+    moments = earlier.moments if earlier else trainers.moments_for(config, data)
+    run = runs.Run(config, names, moments, fingerprints, data.universum.class_names if data.universum else ())
     with Trainer(run, data, mesh, folder) as trainer, contextlib.ExitStack() as stack:
         meshes.gather(0)  # Every host has looked at the folder before one writes to it.
         if meshes.is_leader():

@@ -52,6 +52,11 @@ def check_format(path: Path, found: Any, supported: int) -> None:
         raise InputError(f"{path} has format {found}, and this upr reads format {supported}; upgrade upr.")
 
 
+def as_text(cell: Any, guard: str = "'") -> Any:
+    """A CSV cell that no spreadsheet takes for a formula."""
+    return guard + cell if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+
 def read_text(path: Path) -> str:
     """Text as editors and spreadsheets save it."""
     text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()

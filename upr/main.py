@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from absl import flags
 
+from upr import console
 from upr.errors import Diverged, InputError, Stopped
 
 COMMANDS = {
@@ -18,6 +19,7 @@ COMMANDS = {
     "calibrate": "set the threshold for saying none of the above",
     "export": "write a model as one self-contained file",
     "prepare": "decode and shrink a source once, for fast streaming",
+    "complexity": "measure the Rademacher complexity of trained runs",
 }
 
 
@@ -78,7 +80,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         ):
             raise
         message = "There is not enough memory; lower model.width, train.batch_size or data.resident_gib."
-    print("upr:", *message.splitlines(), file=sys.stderr)
+    print("upr:", console.printable(message), file=sys.stderr)
     return 1
 
 

@@ -1,4 +1,4 @@
-"""Errors, rejection measures and the conformal threshold. Scores are higher for known images; results are in percent."""
+"""Rejection measures and the conformal threshold. Scores are higher for known images; results are in percent."""
 
 import math
 from fractions import Fraction

@@ -1,25 +1,14 @@
 """Settings of the process and the compiler that speed depends on. docs/performance.md gives the reasons."""
 
-import ctypes
 import functools
 import importlib.metadata
 import importlib.util
-import platform
 from collections.abc import Callable
 from typing import Any
 
 import jax
 
-from upr import files
-
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
-
-
-def keep_freed_memory() -> None:
-    """Stops glibc from returning each step's buffers to the kernel, only to fault them in again page by page."""
-    if platform.libc_ver()[0] == "glibc":
-        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
-            ctypes.CDLL(None).mallopt(option, value)
+from upr import files, heap
 
 
 @functools.cache
@@ -27,7 +16,7 @@ def configure() -> None:
     """Call before the first JAX operation: a thread keeps the heap that it starts with."""
     accelerators = importlib.metadata.entry_points(group="jax_plugins") or importlib.util.find_spec("libtpu")
     if not accelerators or jax.config.values["jax_platforms"] == "cpu":
-        keep_freed_memory()
+        heap.keep_freed_memory()
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(files.cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -1,5 +1,7 @@
 """One file a command, each with `define(flags)` and `run(flags)`. Heavy imports wait until `run`."""
 
+import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from absl import flags
@@ -10,12 +12,45 @@ from upr.errors import InputError
 
 def required(values: flags.FlagValues, name: str) -> str:
     if not values[name].value:
-        raise InputError(f"--{name} is missing; give {values[name].help}.")
+        raise InputError(f"--{name} is missing; give {values[name].help.partition(';')[0]}.")
     return values[name].value
 
 
 def define_run(values: flags.FlagValues) -> None:
     flags.DEFINE_string("workdir", None, "the folder of a trained run", flag_values=values)
+
+
+def run_folders(values: flags.FlagValues) -> list[Path]:
+    given = required(values, "workdir")
+    folders = [Path(folder).expanduser() for folder in ([given] if isinstance(given, str) else given)]
+    for folder in folders:
+        if not folder.is_dir():
+            raise InputError(f"There is no folder {folder}; give --workdir the folder that training wrote.")
+    return folders
+
+
+def run_folder(values: flags.FlagValues) -> Path:
+    return run_folders(values)[0]
+
+
+def output(values: flags.FlagValues, *suffixes: str, inputs: Sequence[str] = ()) -> Path | None:
+    """The path in --output, unless writing there would destroy an input or a part of the run."""
+    if not values.output:
+        return None
+    from upr.training import run
+
+    path = Path(values.output).expanduser()
+    if path.is_dir() or (suffixes and path.suffix.lower() not in suffixes):
+        raise InputError(f"--output is {path}; give the name of a {' or '.join(suffixes) or 'new'} file.")
+    precious = [*map(Path, inputs), *(folder / name for folder in run_folders(values) for name in run.FILES)]
+    if path.resolve() in {each.resolve() for each in precious}:
+        raise InputError(f"--output would replace {path}, which is an input or a part of the run; give another name.")
+    return path
+
+
+def in_folder_if_writable(folder: Path, name: str) -> Path | None:
+    """Where an extra goes by default. A run may lie in a folder that its user can only read."""
+    return folder / name if os.access(folder, os.W_OK) else None
 
 
 def define_config(values: flags.FlagValues) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from upr import console, files, metrics
-from upr.config import Config, Data
+from upr.config import Config, Data, override
 from upr.data import identity, labels, prepared, sources, wordnet
 from upr.data.images import Frame
 from upr.data.source import Source
@@ -71,14 +71,15 @@ def _without_listed(pool: Source, path: Path) -> Source:
     )
 
 
-def _universum(pool: Source, data: Data, class_names: tuple[str, ...]) -> Source:
+def universum(pool: Source, data: Data, class_names: tuple[str, ...]) -> Source:
+    """The pool after its filters, without labels."""
     if data.exclude:
         pool = _without_listed(pool, Path(data.exclude).expanduser())
     pool = wordnet.filtered(pool, class_names, Path(data.wordnet).expanduser(), descendants=not data.keep_descendants)
     if 0 < data.universum_limit < len(pool):
         console.say(f"Using {data.universum_limit:,} of the pool's {len(pool):,} images (data.universum_limit).")
         pool = pool.sample(data.universum_limit)
-    return ready(dataclasses.replace(pool, labels=None, class_names=()), data)
+    return ready(dataclasses.replace(pool, labels=None), data)
 
 
 def split(source: Source, count: int, frame: Frame, *, seed: int = 0) -> tuple[Source, Source]:
@@ -96,6 +97,10 @@ def split(source: Source, count: int, frame: Frame, *, seed: int = 0) -> tuple[S
     return source.select(np.flatnonzero(~chosen)), source.select(np.flatnonzero(chosen))
 
 
+def _split_test(source: Source, data: Data) -> tuple[Source, Source]:
+    return split(source, math.ceil(data.holdout * len(source)), frame_of(data))
+
+
 def load(config: Config) -> Datasets:
     data, frame, keep = config.data, frame_of(config.data), config.prescription.keep
     specs = {name: getattr(data, name) for name in ("train", "validation", "test", "unknown")}
@@ -107,15 +112,41 @@ def load(config: Config) -> Datasets:
     for name in parts.keys() & {"train", "validation", "test"}:
         parts[name] = labels.matched(parts[name], class_names)
     for name, part in reversed(parts.items()):
-        parts[name] = _universum(part, data, class_names) if name == "universum" else ready(part, data)
+        parts[name] = universum(part, data, class_names) if name == "universum" else ready(part, data)
 
-    count = math.ceil(data.holdout * len(parts["train"]))
     if "test" not in parts:
-        parts["train"], parts["test"] = split(parts["train"], count, frame)
+        parts["train"], parts["test"] = _split_test(parts["train"], data)
         console.say(f"No data.test was given, so {len(parts['test']):,} labeled images are held out for testing.")
     if "validation" in parts:
         parts["validation"] = identity.held_out(parts["validation"], frame, Datasets(frame, **parts).marks())
     elif keep and (needed := metrics.images_needed(keep)) <= len(parts["train"]) / 3:
-        parts["train"], parts["validation"] = split(parts["train"], max(count, needed), frame)
+        count = max(needed, math.ceil(data.holdout * len(parts["train"])))
+        parts["train"], parts["validation"] = split(parts["train"], count, frame)
         console.say(f"{len(parts['validation']):,} labeled images are held out to set the threshold.")
     return Datasets(frame, **parts)
+
+
+def labeled(spec: str, data: Data, class_names: tuple[str, ...]) -> Source:
+    """A source of known images, with a trained run's labels."""
+    return ready(labels.matched(sources.open_source(spec), class_names), data)
+
+
+def test_set(config: Config, class_names: tuple[str, ...], fingerprint: str) -> Source:
+    """A trained run's test set. One that was split off can be found again only in the same labeled images."""
+    data, frame = config.data, frame_of(config.data)
+    if data.test:
+        return labeled(data.test, data, class_names)
+    _, test = _split_test(labeled(data.train, data, class_names), data)
+    if identity.fingerprint(test, frame, labeled=True) != fingerprint:
+        raise InputError(
+            f"The test images were split off {data.train}, which has changed since; give others with --data."
+        )
+    return test
+
+
+def training_set(config: Config, fingerprint: str) -> Source:
+    """The labeled images that a run trained on."""
+    data = load(override(config, {"data.unknown": "", "prescription.method": "none"}))
+    if identity.fingerprint(data.train, data.frame, labeled=True) != fingerprint:
+        raise InputError(f"{config.data.train} has changed since the run trained on it; put it back as it was.")
+    return data.train

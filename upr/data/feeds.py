@@ -83,7 +83,7 @@ def host_batches(
 
 
 def to_devices(batches: Iterable[Pixels], count: int, capacity: int, mesh: Mesh) -> Pixels:
-    """The next `count` of this host's batches, as part of a global [capacity, B, ...] whose other steps are not read."""
+    """This host's next `count` batches, as its part of a global [capacity, B, ...] whose other steps are unused."""
     taken = list(itertools.islice(batches, count))
     sharding = NamedSharding(mesh, STREAMED)
     fields = zip(*taken, *[taken[0]] * (capacity - count), strict=True)

@@ -38,7 +38,7 @@ def check_classes(source: Source) -> None:
 
 
 def matched(source: Source, class_names: Sequence[str]) -> Source:
-    """`source` with labels that index `class_names`. Plain numbers stand for positions, unless both sides are numbers."""
+    """`source` with labels that index `class_names`. Numbers stand for positions, unless both sides use them."""
     labels, index = of(source), {name: label for label, name in enumerate(class_names)}
     if all(map(str.isdecimal, source.class_names)) and not all(map(str.isdecimal, class_names)):
         index = {str(label): label for label in range(len(class_names))} | index

@@ -14,7 +14,7 @@ from array_record.python import array_record_module
 from upr import console, files
 from upr.data.images import Frame
 from upr.data.readers.records import ArrayRecords
-from upr.data.source import Reader, Source, prefetched, spans
+from upr.data.source import Source, prefetched, spans
 from upr.errors import InputError
 
 FORMAT = 1
@@ -27,14 +27,13 @@ _SHAPE = struct.Struct("<HH")
 class PreparedReader:
     folder: Path
     records: ArrayRecords
-    original: Source | None = None  # For a cache: the same pictures, which lend it their names.
 
     def fetch(self, rows: np.ndarray) -> list[np.ndarray]:
         records = self.records.fetch(rows)
         return [np.ndarray((*_SHAPE.unpack_from(record), 3), np.uint8, record, _SHAPE.size) for record in records]
 
     def name(self, row: int) -> str:
-        return self.original.name(row) if self.original else f"{self.folder}[{row}]"
+        return f"{self.folder}[{row}]"
 
     def stamp(self, rows: np.ndarray) -> None:
         return None
@@ -127,10 +126,10 @@ def cached(source: Source, frame: Frame) -> Source:
         for stale in set(home.iterdir()) - {folder}:
             shutil.rmtree(stale)
         readable = source.select(np.delete(np.arange(len(source)), _write(pictures, frame, folder, manifest)))
-        return dataclasses.replace(readable, reader=open_prepared(folder, readable).reader, rows=range(len(readable)))
+        return dataclasses.replace(readable, cache=(frame, open_prepared(folder)))
 
 
-def open_prepared(folder: Path, original: Source | None = None) -> Source:
+def open_prepared(folder: Path) -> Source:
     manifest = files.read_json(folder / MANIFEST)
     files.check_format(folder, manifest.get("format"), FORMAT)
     shards = [_shard(folder, index) for index in range(manifest["shards"])]
@@ -138,6 +137,6 @@ def open_prepared(folder: Path, original: Source | None = None) -> Source:
         raise InputError(f"{folder} is only partly prepared; run the same `upr prepare` again to finish it.")
     notes = [files.read_json(path) for _, path in shards]
     counts, names = [note["count"] for note in notes], tuple(manifest["class_names"])
-    reader: Reader = PreparedReader(folder, ArrayRecords([str(path) for path, _ in shards], counts), original)
+    reader = PreparedReader(folder, ArrayRecords([str(path) for path, _ in shards], counts))
     labels = np.concatenate([np.array(note["labels"], np.int32) for note in notes]) if names else None
     return Source(str(folder), reader, range(sum(counts)), labels, names)

@@ -49,6 +49,7 @@ class Source:
         spec: the text that named it.
         rows: the reader's rows, in order. A range stays a range, since a pool may have 79 million.
         labels: for each of `rows`, an index into `class_names` or -1. None if there are no labels at all.
+        cache: a frame, and the same images already shrunk to it.
         loaded: the frame and pixels of `rows`, once `in_memory` has read them.
     """
 
@@ -57,6 +58,7 @@ class Source:
     rows: range | np.ndarray
     labels: np.ndarray | None = None
     class_names: tuple[str, ...] = ()
+    cache: "tuple[Frame, Source] | None" = None
     loaded: tuple[Frame, Pixels] | None = None
 
     def __len__(self) -> int:
@@ -75,6 +77,7 @@ class Source:
             self,
             rows=self.rows[index] if isinstance(index, slice) else self.reader_rows(index),
             labels=None if self.labels is None else self.labels[index],
+            cache=self.cache and (self.cache[0], self.cache[1].select(index)),
             loaded=self.loaded and (self.loaded[0], self.loaded[1].take(index)),
         )
 
@@ -82,6 +85,8 @@ class Source:
         """The images, and for each position that stays blank, why it could not be read."""
         if self.loaded and self.loaded[0] == frame:
             return self.loaded[1].take(index), {}
+        if self.cache and self.cache[0] == frame:
+            return self.cache[1].try_read(index, frame)
         pictures, pixels, errors = self.reader.fetch(self.reader_rows(index)), frame.blank(len(index)), {}
         if isinstance(pictures, np.ndarray) and pictures.shape[1:] == (frame.side, frame.side, 3):
             pixels.canvas[:, :, : frame.side] = pictures

@@ -51,6 +51,15 @@ def _open_whole(spec: str) -> Source:
     return folders.from_files(spec, [str(path)])
 
 
+def is_picture_file(spec: str) -> bool:
+    """Whether a source is one picture, as opposed to a folder, a list or an array of them."""
+    return os.path.isfile(spec) and Path(spec).suffix.lower() not in _BY_SUFFIX
+
+
+def unsliced(spec: str) -> str:
+    return match[1] if (match := _SLICED.fullmatch(spec)) else spec
+
+
 def open_source(spec: str | os.PathLike[str]) -> Source:
     """Any source of docs/data.md, with an optional `[a:b]` after it."""
     spec = os.fspath(spec)

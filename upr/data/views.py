@@ -19,7 +19,7 @@ class Moments(NamedTuple):
 
 
 class Crop(NamedTuple):
-    """Scale each image to `size`, move it by `shift` (mirroring its edge), and cut at `corner`; all [N, 2] on the canvas."""
+    """Scale to `size`, move by `shift` (mirroring the edge), and cut at `corner`; all [N, 2] on the canvas."""
 
     size: jax.Array
     corner: jax.Array
@@ -53,7 +53,7 @@ def cut(pixels: Pixels, crop: Crop, moments: Moments, side: int) -> jax.Array:
 
 
 def random_crop(pixels: Pixels, noise: jax.Array, flip: jax.Array, augmentation: Augmentation, side: int) -> Crop:
-    """Section 4's log-uniform scale and random crop, from uniform noise [N, 5]. A small image lands anywhere on zeros."""
+    """Section 4's log-uniform scale and random crop, from uniform noise [N, 5]. A small image lands on zeros."""
     size = jnp.round(_extents(pixels) * augmentation.scale ** (2 * noise[:, :1] - 1))
     slack = size - side
     corner = jnp.minimum(slack, 0) + jnp.floor(noise[:, 1:3] * (jnp.abs(slack) + 1))
@@ -77,7 +77,7 @@ def fixed_crop(pixels: Pixels, view: View, side: int) -> Crop:
     square = size[:, 0]
     left = jnp.floor(view.along * (size[:, 1] - square)) + jnp.floor(view.across * (square - side))
     corner = jnp.stack([jnp.floor(view.down * (square - side)), left], axis=-1)
-    return Crop(size, corner, jnp.full_like(size, view.shift), jnp.full(len(size), view.flip))
+    return Crop(size, corner, jnp.full_like(size, view.shift), jnp.full(size.shape[0], view.flip))
 
 
 def _mirrored(*views: View) -> list[View]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +20,12 @@ class Threshold:
     images: int
     step: int
 
-    def keeps(self, scores: np.ndarray) -> np.ndarray:
+    def keeps(self, scores: Any) -> Any:
         return scores >= self.value
+
+    def share_kept(self, scores: np.ndarray) -> float:
+        """In percent."""
+        return 100 * float(self.keeps(scores).mean())
 
 
 def check(keep: float, images: int, origin: str) -> None:

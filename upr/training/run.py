@@ -21,7 +21,7 @@ LOG = "log.jsonl"
 TENSORBOARD = "tensorboard"
 CURVES = "curves.png"
 BATCH = "batch.png"
-_ALL = (RESULTS, THRESHOLD, TRAINED, CHECKPOINTS, LOG, TENSORBOARD, CURVES, BATCH)
+FILES = (RUN, RESULTS, THRESHOLD, TRAINED, CHECKPOINTS, LOG, TENSORBOARD, CURVES, BATCH)
 
 SOURCES = ("data.train", "data.validation", "data.test", "data.universum", "data.unknown")
 # These may change when a run resumes. The data may move, since it is compared by content.
@@ -37,9 +37,10 @@ class Run:
     class_names: tuple[str, ...]
     moments: Moments
     fingerprints: dict[str, str]
+    universum_classes: tuple[str, ...] = ()
 
 
-def _anchored(spec: str) -> str:
+def anchored(spec: str) -> str:
     """A source that means the same from any working directory."""
     return spec if not spec or spec.startswith(("tfds:", "digits:")) else os.path.abspath(os.path.expanduser(spec))
 
@@ -48,10 +49,11 @@ def write(folder: Path, run: Run, trained: np.ndarray) -> None:
     flat = config.flatten(run.config)
     described = {
         "format": FORMAT,
-        "config": flat | {name: _anchored(flat[name]) for name in SOURCES},
+        "config": flat | {name: anchored(flat[name]) for name in SOURCES},
         "class_names": run.class_names,
         "moments": run.moments._asdict(),
         "fingerprints": run.fingerprints,
+        "universum_classes": run.universum_classes,
     }
     files.write_json(folder / RUN, described)
     with files.replacing(folder / TRAINED) as temporary:
@@ -65,7 +67,9 @@ def read(folder: Path) -> Run:
     files.check_format(folder, stored.get("format"), FORMAT)
     moments = Moments(**{name: tuple(values) for name, values in stored["moments"].items()})
     settings = config.override(config.Config(), stored["config"])
-    return Run(settings, tuple(stored["class_names"]), moments, stored["fingerprints"])
+    return Run(
+        settings, tuple(stored["class_names"]), moments, stored["fingerprints"], tuple(stored["universum_classes"])
+    )
 
 
 def _different(folder: Path, what: str) -> InputError:
@@ -75,7 +79,7 @@ def _different(folder: Path, what: str) -> InputError:
 def earlier(folder: Path, settings: config.Config) -> Run | None:
     """The run that training in this folder would continue. One that died before it saved anything does not count."""
     if not (folder / RUN).exists():
-        for name in _ALL:
+        for name in FILES:
             if (folder / name).exists():
                 raise InputError(f"{folder} is not a run's folder but has a {name} of its own; give another --workdir.")
         return None

@@ -108,7 +108,7 @@ class Scorer:
     def stream(
         self, variables: Any, source: Source, *, test_views: int = 1, strict: bool = True
     ) -> Iterator[tuple[Outputs, dict[int, str]]]:
-        """Batch by batch. Unless `strict`, an unreadable image is named by its position, and its outputs mean nothing."""
+        """Batch by batch. Unless `strict`, unreadable images are listed by position; their outputs mean nothing."""
         by_zoom = views.TEST_VIEWS[test_views]
         for count, zoomed, errors in self._read(source, by_zoom, strict=strict):
             pairs = zip(zoomed, by_zoom.values(), strict=True)

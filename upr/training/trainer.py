@@ -60,7 +60,7 @@ class Trainer(contextlib.AbstractContextManager):
             self._features = np.concatenate(list(parts))
         self.composer = Composer(config.train.batch_size, classes, config.data.size, run.moments, config.augmentation)
         pools = feeds.make_pools(config, data, self._features)
-        self.host_pools, self._pools = pools._replace(table=None), meshes.replicate(pools, mesh)
+        self.host_pools, self.pools = pools._replace(table=None), meshes.replicate(pools, mesh)
         self._stream: Generator | None = None
         if pools.table is None:
             console.say("The images do not fit in data.resident_gib on a device, so they are streamed.")
@@ -88,9 +88,14 @@ class Trainer(contextlib.AbstractContextManager):
     def advance(self, count: int) -> Sums:
         """Dispatches `count` ≤ `capacity` steps, and does not wait for them."""
         streamed = self._stream and feeds.to_devices(self._stream, count, self.capacity, self.mesh)
-        self.state, sums = self._step(self.state, self._pools, streamed, np.int32(count))
+        self.state, sums = self._step(self.state, self.pools, streamed, np.int32(count))
         self.step += count
         return sums
+
+    def advance_to(self, step: int) -> None:
+        """Trains without logs or checkpoints."""
+        while self.step < step:
+            jax.block_until_ready(self.advance(min(self.capacity, step - self.step)))
 
     def training_outputs(self) -> Outputs:
         """On the labeled training images: one plain view, no dropout."""

@@ -35,7 +35,7 @@ class SpanReader:
 
 
 def _members(file: IO[bytes], *, nested: bool = False) -> Iterator[tuple[str, int, int]]:
-    """Name, offset and size of each picture. ImageNet's archive holds a tar for each class, which counts as a folder."""
+    """Name, offset and size of each picture. A tar inside the tar, as in ImageNet's, counts as a folder."""
     with tarfile.open(fileobj=file, mode="r:") as archive:
         for member in archive:
             name = PurePosixPath(member.name)

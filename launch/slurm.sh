@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# sbatch --nodes=2 launch/slurm.sh --config=imagenet --workdir=SHARED_FOLDER [flags]
+# One task for each GPU. Two minutes before the time limit the run saves and stops; submit it again to go on.
+#SBATCH --job-name=upr
+#SBATCH --ntasks-per-node=4
+#SBATCH --gpus-per-node=4
+#SBATCH --cpus-per-task=8
+#SBATCH --signal=TERM@120
+#SBATCH --requeue
+set -euo pipefail
+exec srun "${PYTHON:-python}" -m upr.main --coordinator=auto "$@"

@@ -1,0 +1,25 @@
+"""upr calibrate --workdir=DIR --data=SOURCE [--keep=0.95]
+
+Sets the threshold for saying none of the above, and stores it with the run.
+"""
+
+from absl import flags
+
+from upr import commands
+
+
+def define(values: flags.FlagValues) -> None:
+    commands.define_run(values)
+    flags.DEFINE_string("data", None, "images of the known classes that the run never trained on", flag_values=values)
+    flags.DEFINE_float("keep", 0.95, "the share of known images to keep", flag_values=values)
+
+
+def run(values: flags.FlagValues) -> None:
+    folder, data = commands.run_folder(values), commands.required(values, "data")
+    import upr
+
+    threshold = upr.load(folder).calibrate(data, keep=values.keep)
+    print(
+        f"The threshold is {threshold.value:.4f}, from {threshold.images:,} images. "
+        f"On average it keeps {100 * threshold.keep:g}% or more of known images like them."
+    )

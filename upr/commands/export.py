@@ -1,0 +1,27 @@
+"""upr export --workdir=DIR [--output=FILE]
+
+Writes the model as one file that JAX runs without upr: weights, preprocessing, class names and threshold.
+"""
+
+from absl import flags
+
+from upr import commands, console
+
+
+def define(values: flags.FlagValues) -> None:
+    commands.define_run(values)
+    flags.DEFINE_string("output", None, "the file to write (default: DIR/model.jax)", flag_values=values)
+
+
+def run(values: flags.FlagValues) -> None:
+    folder = commands.run_folder(values)
+    path = commands.output(values) or folder / "model.jax"
+    import upr
+
+    classifier = upr.load(folder)
+    if not classifier.threshold:
+        console.say(
+            "This model has no threshold, so its export never says none_of_the_above; `upr calibrate` sets one."
+        )
+    classifier.export(path)
+    print(f"Wrote {path}.")

@@ -1,0 +1,68 @@
+"""upr predict --workdir=DIR SOURCE... [--output=FILE.csv|FILE.jsonl]
+
+Classifies files, folders and arrays: one row for every image, unreadable ones included.
+"""
+
+import csv
+import dataclasses
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any, TextIO
+
+from absl import flags
+
+from upr import commands, console, files
+from upr.errors import InputError
+
+TAKES_SOURCES = True
+COLUMNS = ("path", "label", "best_class", "confidence", "error")
+Row = dict[str, Any]
+
+
+def define(values: flags.FlagValues) -> None:
+    commands.define_run(values)
+    flags.DEFINE_string("output", None, "a .csv or .jsonl file (default: a table on the terminal)", flag_values=values)
+
+
+def _write_csv(rows: Iterable[Row], file: TextIO) -> None:
+    writer = csv.DictWriter(file, COLUMNS)
+    writer.writeheader()
+    # A path stays text in a spreadsheet, and stays a path, with ./ before it.
+    writer.writerows({k: files.as_text(v, "./" if k == "path" else "'") for k, v in row.items()} for row in rows)
+
+
+def _write_lines(rows: Iterable[Row], file: TextIO) -> None:
+    file.writelines(json.dumps(row) + "\n" for row in rows)
+
+
+def _cell(value: str | float | None) -> str:
+    return f"{value:.3f}" if isinstance(value, float) else console.printable(value or "")
+
+
+def run(values: flags.FlagValues, *specs: str) -> None:
+    folder = commands.run_folder(values)
+    if not specs:
+        raise InputError("There is nothing to classify; give files, folders or arrays after the flags.")
+    output = commands.output(values, ".csv", ".jsonl", inputs=specs)
+    import upr
+
+    classifier, read, first_error = upr.load(folder), False, ""
+    if not classifier.threshold:
+        console.say("This model has no threshold, so it never says none_of_the_above; `upr calibrate` sets one.")
+
+    def rows() -> Iterator[Row]:
+        nonlocal read, first_error
+        for prediction in classifier.stream(specs):
+            read, first_error = read or not prediction.error, first_error or f"{prediction.path}: {prediction.error}"
+            yield dataclasses.asdict(prediction)
+
+    if output:
+        with files.replacing(output) as temporary:
+            with temporary.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+                (_write_csv if output.suffix.lower() == ".csv" else _write_lines)(rows(), file)
+            if not read and output.exists():  # Earlier results are worth more than a list of errors.
+                raise InputError(f"No input could be read, so {output} is unchanged. {first_error}")
+    else:
+        print(console.table([map(_cell, row.values()) for row in rows()], COLUMNS))
+    if not read:
+        raise InputError(f"No input could be read. {first_error}")
