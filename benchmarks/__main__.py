@@ -1,0 +1,29 @@
+"""python -m benchmarks [SUITE]... prints Markdown tables. It uses a GPU if there is one."""
+
+import importlib
+import os
+from collections.abc import Sequence
+
+from absl import app, flags
+
+SUITES = ("steps", "composer", "whole_run", "streaming", "predict", "theory")
+
+flags.DEFINE_integer("rounds", 3, "how many turns each side takes")
+flags.DEFINE_list("cases", [], "for steps: only these, such as convnet21@1 or fastnet@0.5")
+flags.DEFINE_string("train", "tfds:cifar10:train[:4000]", "for whole_run: the labeled images")
+flags.DEFINE_string("test", "tfds:cifar10:test", "for whole_run: the test images")
+flags.DEFINE_string("universum", "tfds:cifar100:train", "for whole_run: the pool")
+flags.DEFINE_integer("photos", 4000, "for streaming and predict: how many JPEGs to make")
+
+
+def main(arguments: Sequence[str]) -> None:
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The sides share one GPU.
+    if set(arguments[1:]) - set(SUITES):
+        raise app.UsageError(f"Choose suites from {', '.join(SUITES)}.")
+    for suite in arguments[1:] or SUITES:
+        print(f"\n## {suite}\n", flush=True)
+        importlib.import_module(f"benchmarks.{suite}").run(flags.FLAGS)
+
+
+if __name__ == "__main__":
+    app.run(main)
