@@ -1,0 +1,67 @@
+import os
+import shutil
+import tempfile
+
+import hypothesis
+import pytest
+
+# Before JAX starts: four devices, and nothing read from or written to the user's own caches.
+_HOME = tempfile.mkdtemp(prefix="upr-tests-")
+os.environ.update(
+    JAX_PLATFORMS="cpu",
+    JAX_NUM_CPU_DEVICES="4",
+    XDG_CACHE_HOME=_HOME,
+    TFDS_DATA_DIR=os.path.join(_HOME, "tfds"),
+    HF_HUB_OFFLINE="1",
+)
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_unconfigure():
+    shutil.rmtree(_HOME, ignore_errors=True)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _configured():
+    from upr import runtime
+
+    runtime.configure()
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    """Overrides that name small arrays of three colours, and a pool of noise."""
+    from tests import toys
+
+    return toys.write_arrays(tmp_path_factory.mktemp("toy"))
+
+
+@pytest.fixture(scope="session")
+def trained(toy, tmp_path_factory):
+    """The folder of a finished dustbin run. Tests that change it take `copied`."""
+    import upr
+    from tests import toys
+
+    folder = tmp_path_factory.mktemp("trained")
+    upr.train(toys.config(toy), folder)
+    return folder
+
+
+@pytest.fixture
+def copied(trained, tmp_path):
+    return shutil.copytree(trained, tmp_path / "copied")
+
+
+@pytest.fixture
+def refused(capsys):
+    """Runs the command, checks that it fails with one line, and returns that line."""
+    from upr.main import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        assert main([str(argument) for argument in arguments]) == 1
+        (line,) = capsys.readouterr().err.splitlines()
+        return line
+
+    return run

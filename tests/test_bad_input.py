@@ -1,0 +1,117 @@
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+import upr
+from tests import toys
+from upr import config, files
+
+
+@pytest.fixture(autouse=True)
+def _nothing_compiles(trained):
+    compiled = []
+
+    def listen(event, *_, **__):
+        if "compile" in event:
+            compiled.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield
+    jax.monitoring.unregister_event_duration_listener(listen)
+    assert not compiled
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [
+        ("--config.prescription.prob=0.1", "config.prescription.prob"),
+        ("--config.prescription.p=1", "prescription.p is 1.0; give a value in [0, 1)"),
+        ("--config.prescription.p=-0.1", "prescription.p is -0.1"),
+        ("--config.prescription.p=nan", "give a finite number"),
+        ("--config.prescription.method=dustbun", "none, uniform, dustbin, background"),
+        ("--config.data.universum=", "data.universum is empty"),
+        ("--config.data.universum=absent.npy", "no file or folder absent.npy"),
+        ("--config.train.batch_size=18", "4 devices cannot share"),
+        ("--config.train.steps=2.5", "give a whole number"),
+        ("--config.train.steps=0", "train.steps is 0"),
+        ("--config.train.steps=1e9", "2^31"),
+        ("--config.train.precision=float16", "float32, bfloat16"),
+        ("--config.model.name=vgg", "convnet21"),
+        ("--config.model.name=convnet21", "needs 32 or more"),
+        ("--config.model.frozen", "no pretrained weights"),
+        ("--config.test_views=3", "1, 2, 6, 144"),
+        ("--config=absent", "quickstart"),
+        ("--coordinator=127.0.0.1:1", "--processes"),
+        ("stray", "does not expect stray"),
+    ],
+)
+def test_a_bad_flag_is_refused_and_nothing_is_written(toy, tmp_path, refused, flag, cause):
+    assert cause in refused(*toys.flags(toy, tmp_path / "run"), flag)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("field", ["data.train", "data.test"])
+@pytest.mark.parametrize(("label", "cause"), [(3, "out of range"), (-1, "has no class"), (2**32, "out of range")])
+def test_a_label_out_of_range_is_named(toy, tmp_path, refused, field, label, cause):
+    images, labels = toys.coloured(9, 0)
+    labels[7] = label
+    line = refused(*toys.flags(toy | {field: toys.save(tmp_path / "bad.npz", images, labels)}, tmp_path / "run"))
+    assert "bad.npz[7]" in line and cause in line
+
+
+def test_a_folder_with_a_different_run_is_refused_and_kept(toy, copied, tmp_path, refused):
+    before = toys.snapshot(copied)
+    assert "its seed is 0, not 1" in refused(*toys.flags(toy, copied, seed=1))
+    assert "its train.steps is 40, not 50" in refused(*toys.flags(toy, copied, train__steps=50))
+    images, labels = toys.coloured(90, 0)
+    images[50, 3, 3, 0] ^= 1
+    changed = toy | {"data.train": toys.save(tmp_path / "changed.npz", images, labels)}
+    assert "its data.train had other images" in refused(*toys.flags(changed, copied))
+    assert toys.snapshot(copied) == before
+
+
+def test_someone_elses_files_are_not_overwritten(toy, tmp_path, refused):
+    (tmp_path / "results.json").write_text("mine")
+    assert "has a results.json of its own" in refused(*toys.flags(toy, tmp_path))
+
+
+def test_a_second_run_in_one_folder_is_refused(toy, tmp_path, refused):
+    with files.locked(tmp_path):
+        assert "Another process" in refused(*toys.flags(toy, tmp_path))
+
+
+def test_validation_must_not_overlap_training(toy, tmp_path, refused):
+    assert "trains on 30 of the 30" in refused(*toys.flags(toy, tmp_path, data__validation=toy["data.train"] + "[60:]"))
+
+
+def test_a_run_of_a_newer_format_is_refused(copied, refused):
+    files.write_json(copied / "run.json", files.read_json(copied / "run.json") | {"format": 99})
+    assert "format 99" in refused("evaluate", f"--workdir={copied}")
+
+
+def test_commands_name_what_they_lack(tmp_path, refused):
+    assert "no command trian" in refused("trian")
+    assert "--config is missing" in refused("train")
+    assert "holds no run" in refused("evaluate", f"--workdir={tmp_path}")
+    assert "no folder" in refused("evaluate", f"--workdir={tmp_path}/typo") and not (tmp_path / "typo").exists()
+
+
+def test_mistakes_in_python_and_in_config_files_are_named(tmp_path):
+    with pytest.raises(upr.InputError, match=r"did you mean train\.steps"):
+        upr.load_config("quickstart", {"train.step": 3})
+    path = tmp_path / "mine.py"
+    path.write_text("import upr\ndef get_config():\n    c = upr.Config()\n    c.train.stpes = 3\n    return c\n")
+    with pytest.raises(upr.InputError, match="stpes"):
+        upr.load_config(path)
+    assert config.override(upr.Config(), {"seed": np.int64(3), "data.train": path}).data.train == str(path)
+
+
+def test_help_does_not_import_jax():
+    code = "import sys, upr.main as m; [m.main([c, '--help']) for c in m.COMMANDS]; sys.exit('jax' in sys.modules)"
+    assert (
+        "--config.prescription.p"
+        in subprocess.run([sys.executable, "-c", code], capture_output=True, check=True, text=True).stdout
+    )

@@ -1,0 +1,67 @@
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from upr import runtime
+from upr.models import convolution, layers, winograd
+from upr.models.convolution import Algorithm
+
+
+def relative_errors(shape, taps, *, algorithm=None, **options):
+    """Of the output and both gradients, against `lax.conv` in float32."""
+    random = np.random.default_rng(0)
+    x, kernel = random.normal(size=(*shape, 3, 5)), random.normal(size=(taps, taps, 5, 4))
+
+    def everything(function, x, kernel):
+        y, pull = jax.vjp(functools.partial(function, **options), x, kernel)
+        return y, *pull(jnp.cos(jnp.arange(y.size, dtype=jnp.float32)).reshape(y.shape))
+
+    ours = functools.partial(convolution.by_matmul, algorithm=algorithm)
+    found, expected = runtime.jit(lambda *a: (everything(ours, *a), everything(convolution.by_xla, *a)))(x, kernel)
+    assert [a.shape for a in found] == [a.shape for a in expected]
+    return [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(found, expected, strict=True)]
+
+
+@pytest.mark.parametrize(("taps", "tile"), [(2, 7), *((3, tile) for tile in range(1, 7)), (5, 1), (5, 2), (5, 4)])
+def test_every_tile_matches_lax_conv(taps, tile):
+    assert max(relative_errors((9, 7), taps, padding=(1, 1), algorithm=Algorithm(tile))) < 2e-5
+
+
+@pytest.mark.parametrize(("taps", "tile"), [(3, 1), (3, 2), (3, 4), (5, 2)])
+def test_bfloat16_stays_within_a_few_roundings(taps, tile):
+    errors = relative_errors((8, 8), taps, padding=(1, 1), algorithm=Algorithm(tile, jnp.bfloat16))
+    assert 1e-4 < min(errors) <= max(errors) < 0.03
+
+
+def test_a_padded_pair_of_pixels_needs_nine_products():
+    assert len(winograd.PADDED_PAIR.squared().kernel) == 9
+    assert max(relative_errors((2, 2), 3, padding=(1, 1), algorithm=Algorithm(2))) < 1e-6
+
+
+@settings(max_examples=12)
+@given(st.data(), st.sampled_from([1, 2, 3, 5, 7]), st.integers(1, 2), st.tuples(st.integers(0, 3), st.integers(0, 3)))
+def test_any_geometry_matches_lax_conv(data, taps, stride, padding):
+    padding = tuple(min(pad, taps - 1) for pad in padding)
+    side = st.integers(max(1, taps - sum(padding)), 10)
+    assert max(relative_errors(data.draw(st.tuples(side, side)), taps, stride=stride, padding=padding)) < 2e-5
+
+
+@pytest.mark.parametrize(("tile", "taps"), [(2, 3), (3, 3), (4, 3), (2, 5)])
+def test_image_transforms_of_short_windows_are_exact_in_bfloat16(tile, taps):
+    transforms = winograd.minimal(tile, taps).squared()
+    for matrix in (transforms.inputs, transforms.outputs):
+        np.testing.assert_array_equal(matrix.astype(jnp.bfloat16).astype(float), matrix)
+
+
+def test_max_pool_matches_reduce_window_even_on_ties():
+    x = jnp.asarray(np.random.default_rng(0).integers(0, 3, (5, 6, 2, 3)), jnp.float32)
+    found, pull = jax.vjp(layers.max_pool, x)
+    window = (2, 2, 1, 1)
+    expected, reference = jax.vjp(lambda x: jax.lax.reduce_window(x, -np.inf, jax.lax.max, window, window, "VALID"), x)
+    np.testing.assert_array_equal(found, expected)
+    np.testing.assert_array_equal(pull(found + 1), reference(found + 1))

@@ -1,0 +1,118 @@
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests import toys
+from upr import config
+from upr.data import datasets, images, prepared
+from upr.data.images import Frame
+from upr.data.sources import open_source
+from upr.errors import InputError
+from upr.main import main
+
+FRAME = Frame(16, 2.0)
+Y, X = np.mgrid[:32, :48]
+CLEAN = Image.fromarray(np.stack([5 * X, 7 * Y, 2 * (X + Y)], axis=-1).astype(np.uint8))
+GREY = CLEAN.convert("L")
+
+
+def turned(format):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    return toys.encoded(CLEAN.transpose(Image.Transpose.ROTATE_90), format, exif=exif.tobytes(), quality=98)
+
+
+FORMS = {
+    **{format: (toys.encoded(CLEAN, format), CLEAN, 0) for format in ("TIFF", "BMP")},
+    **{format: (toys.encoded(CLEAN, format, quality=98), CLEAN, 3) for format in ("JPEG", "WEBP", "HEIF")},
+    **{f"turned {format}": (turned(format), CLEAN, 3) for format in ("JPEG", "PNG", "WEBP", "TIFF", "HEIF")},
+    "CMYK": (toys.encoded(CLEAN.convert("CMYK"), "JPEG", quality=98), CLEAN, 3),
+    "palette": (toys.encoded(CLEAN.quantize()), CLEAN, 3),
+    "alpha": (toys.encoded(CLEAN.convert("RGBA")), CLEAN, 0),
+    "transparent": (toys.encoded(Image.new("RGBA", (48, 32))), Image.new("RGB", (48, 32), "white"), 0),
+    "grey": (toys.encoded(GREY), GREY, 0),
+    "grey with alpha": (toys.encoded(GREY.convert("LA")), GREY, 0),
+    **{f"16-bit {f}": (toys.encoded(np.asarray(GREY).astype(np.uint16) * 257, f), GREY, 0) for f in ("PNG", "TIFF")},
+    "float": (toys.encoded(np.asarray(GREY, np.float32) / 255, "TIFF"), GREY, 0),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_of_a_picture_gives_the_pixels_of_its_clean_form(tmp_path, form):
+    content, clean, tolerance = FORMS[form]
+    (tmp_path / "picture").write_bytes(content)
+    expected = FRAME.fit(np.asarray(clean.convert("RGB")))
+    for found in (FRAME.fit(content), FRAME.fit(tmp_path / "picture")):
+        assert found.shape == (16, 24, 3)
+        assert np.abs(found.astype(int) - expected).mean() <= tolerance
+
+
+@pytest.mark.parametrize(
+    ("shape", "fitted"), [((16, 100), (16, 32)), ((90, 60), (24, 16)), ((1, 1), (16, 16)), ((3, 900), (16, 32))]
+)
+def test_the_aspect_ratio_is_kept_up_to_the_frames(shape, fitted):
+    assert FRAME.fit(toys.noise(1, 0, shape)[0]).shape == (*fitted, 3)
+
+
+@pytest.mark.parametrize("side", [13_000, 100_000])
+def test_a_huge_picture_is_refused_from_its_header(side):
+    png = toys.encoded(CLEAN)
+    header = b"IHDR" + struct.pack(">II", side, side) + png[24:29]
+    with pytest.raises(images.Unreadable, match="150,000,000 pixels"):
+        FRAME.fit(png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:])
+
+
+@pytest.mark.parametrize("content", [b"", b"text", toys.encoded(CLEAN, "JPEG")[:-100], toys.encoded(CLEAN)[:80]])
+def test_a_damaged_picture_is_unreadable(content):
+    with pytest.raises(images.Unreadable):
+        FRAME.fit(content)
+
+
+@pytest.fixture
+def photos(tmp_path):
+    folder = toys.write_folders(tmp_path / "photos", *toys.coloured(9, 0, (24, 16)))
+    (folder / "green/0001.png").write_bytes(b"broken")
+    return folder
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    calls, decode = [], images._decode
+    monkeypatch.setattr(images, "_decode", lambda picture, side: calls.append(picture) or decode(picture, side))
+    return calls
+
+
+def test_the_cache_decodes_once_lists_the_unreadable_and_notices_changes(photos, decoded, capsys):
+    def load():
+        return datasets.ready(open_source(photos), config.Data(size=16, max_aspect=2.0))
+
+    first, second = load(), load()
+    assert len(decoded) == 9 and capsys.readouterr().err.count("0001.png: it is not an image") == 2
+    assert first.labels.tolist() == second.labels.tolist() == [0, 0, 0, 1, 1, 2, 2, 2]
+    assert second.name(3).endswith("green/0004.png")
+    np.testing.assert_array_equal(second.pixels(FRAME).upright(3), toys.coloured(9, 0, (24, 16))[0][4])
+    (photos / "green/0004.png").write_bytes(toys.encoded(np.zeros((16, 16, 3), np.uint8)))
+    assert not load().pixels(FRAME).upright(3).any()
+
+
+def test_prepare_resumes_and_gives_the_same_images(photos, tmp_path, monkeypatch, decoded, refused):
+    monkeypatch.setattr(prepared, "_SHARD_BYTES", 4 * 16 * 16 * 3)
+    command = ["prepare", f"--data={photos}", f"--output={tmp_path}/set", "--size=16", "--max_aspect=2"]
+    assert main(command) == 0
+    (tmp_path / "set/00001.json").unlink()
+    with pytest.raises(InputError, match="partly prepared"):
+        open_source(tmp_path / "set")
+    assert main(command) == 0 and len(decoded) == 9 + 4
+
+    found, expected = open_source(tmp_path / "set"), open_source(photos).select(np.delete(np.arange(9), 3))
+    assert (found.class_names, found.labels.tolist()) == (expected.class_names, expected.labels.tolist())
+    order = np.array([7, 0, 4, 4, 1])
+    np.testing.assert_equal(found.read(order, FRAME), expected.read(order, FRAME))
+    assert "holds other data" in refused(*command, "--size=8")
+    assert "holds other data" in refused(*command, f"--output={tmp_path}")
+    (tmp_path / "set/00000.array_record").write_bytes(b"damaged")
+    with pytest.raises(InputError, match="damaged"):
+        found.read(order, FRAME)

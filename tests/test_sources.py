@@ -1,0 +1,222 @@
+import os
+import unicodedata
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import upr
+from tests import toys
+from upr.data import datasets, feeds, labels, wordnet
+from upr.data.images import Frame
+from upr.data.readers import arrays
+from upr.data.sources import open_source
+
+FRAME = Frame(12)
+IMAGES, LABELS = toys.coloured(9, 0)
+BY_NAME = np.argsort(np.array(toys.CLASSES)[LABELS], kind="stable")
+
+
+def contents(spec, frame=FRAME):
+    source = open_source(spec)
+    return source.pixels(frame).canvas, source.labels is not None and [source.class_names[i] for i in source.labels]
+
+
+def assert_holds(spec, rows):
+    images, names = contents(spec)
+    np.testing.assert_array_equal(images, IMAGES[rows])
+    assert names == [toys.CLASSES[label] for label in LABELS[rows]]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "rows"),
+    [("", slice(None)), ("[:4]", slice(4)), ("[2:5]", slice(2, 5)), ("[-3:]", slice(-3, None)), ("[:33%]", slice(3))],
+)
+def test_slices(tmp_path, suffix, rows):
+    assert_holds(toys.save(tmp_path / "a.npz", IMAGES, LABELS) + suffix, rows)
+
+
+@pytest.mark.parametrize(
+    "stored", [IMAGES, np.asfortranarray(IMAGES), IMAGES.transpose(0, 3, 1, 2), IMAGES.astype(">i4")]
+)
+def test_npy_in_any_layout(tmp_path, stored):
+    np.save(tmp_path / "a.npy", stored)
+    np.testing.assert_array_equal(
+        open_source(f"{tmp_path}/a.npy[1:]").read(np.array([5, 0]), FRAME).canvas, IMAGES[[6, 1]]
+    )
+
+
+@pytest.mark.parametrize(
+    ("arrays_", "cause"),
+    [
+        ({"images": IMAGES / 255}, "scale is ambiguous"),
+        ({"images": IMAGES.astype(int) * 2}, "outside 0 to 255"),
+        ({"images": IMAGES.reshape(9, -1)}, "shape"),
+        ({"x": IMAGES}, "name them images"),
+        ({"images": IMAGES, "labels": LABELS[:5]}, "give one each"),
+        ({"images": IMAGES, "labels": LABELS + 0.5}, "whole numbers"),
+        ({"images": IMAGES, "labels": LABELS, "class_names": np.array(toys.CLASSES, object)}, "never loaded"),
+        ({"images": IMAGES[:0]}, "holds no images"),
+    ],
+)
+def test_bad_arrays_are_refused(tmp_path, arrays_, cause):
+    np.savez(tmp_path / "a.npz", **arrays_)
+    with pytest.raises(upr.InputError, match=cause):
+        contents(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.npy", "a.bin", "a.tar", "a.csv"])
+@pytest.mark.parametrize("content", [b"", b"PK\x03\x04 cut short"])
+def test_damaged_files_are_refused(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(upr.InputError, match=name):
+        open_source(tmp_path / name)
+
+
+def test_bin_files_are_column_major_and_stl10_is_area_averaged(tmp_path):
+    tiny, large = toys.noise(4, 0, (32, 32)), toys.noise(2, 0, (96, 96))
+    tiny.transpose(0, 3, 2, 1).tofile(tmp_path / "tiny_images.bin")
+    np.testing.assert_array_equal(contents(tmp_path / "tiny_images.bin", Frame(32))[0], tiny)
+    large.transpose(0, 3, 2, 1).tofile(tmp_path / "train_X.bin")
+    (tmp_path / "train_y.bin").write_bytes(bytes([2, 1]))
+    (tmp_path / "class_names.txt").write_text("airplane\nbird\n")
+    images, names = contents(tmp_path / "train_X.bin", Frame(32))
+    np.testing.assert_allclose(images, large.reshape(2, 32, 3, 32, 3, 3).mean(axis=(2, 4)), atol=1)
+    assert names == ["bird", "airplane"]
+    with pytest.raises(upr.InputError, match="32- or 96-pixel"):
+        open_source((tmp_path / "train_X.bin").rename(tmp_path / "renamed.bin"))
+
+
+def test_the_exclusion_list_counts_the_whole_files_rows_from_one(toy, tmp_path):
+    (tmp_path / "rows.txt").write_text("0\n1\n3\n6\n6\n70\n")
+    config = toys.config(toy, data__universum=toy["data.universum"] + "[1:6]", data__exclude=tmp_path / "rows.txt")
+    np.testing.assert_array_equal(datasets.load(config).universum.pixels(FRAME).canvas, toys.noise(70, 2)[[1, 3, 4]])
+
+
+def test_class_folders_ignore_what_systems_leave_in_them(tmp_path):
+    toys.write_folders(tmp_path, IMAGES, LABELS)
+    for name in (
+        ".DS_Store",
+        "red/._0000.png",
+        "red/Thumbs.db",
+        "red/boxes.txt",
+        ".ipynb_checkpoints/a.png",
+        "__MACOSX/a.png",
+    ):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(b"junk")
+    (tmp_path / "red/loop").symlink_to(tmp_path)
+    os.mkfifo(tmp_path / "red/pipe")
+    (tmp_path / "blue/0002.png").rename(tmp_path / "blue/0002 фото [1].JPG")
+    assert_holds(tmp_path, BY_NAME)
+
+
+def test_tars_are_read_in_place(tmp_path):
+    members = {
+        name: {f"../{i}.png": b"", f"{i}.png": toys.encoded(IMAGES[i])}
+        for name, i in zip(toys.CLASSES, range(3), strict=True)
+    }
+    (tmp_path / "classes").mkdir()
+    for name, content in members.items():
+        (tmp_path / f"classes/{name}.tar").write_bytes(toys.tar(content))
+    (tmp_path / "nested.tar").write_bytes(
+        toys.tar({f"{name}.tar": toys.tar(content) for name, content in members.items()})
+    )
+    (tmp_path / "one.tar").write_bytes(
+        toys.tar({f"top/{toys.CLASSES[i]}/{i}.png": toys.encoded(IMAGES[i]) for i in range(3)})
+    )
+    for name in ("classes", "nested.tar", "one.tar"):
+        assert_holds(tmp_path / name, [2, 1, 0])
+
+
+LISTS = {
+    "plain.csv": ("path,label\n{0},red\n{1},green\n", "utf-8"),
+    "headless.csv": ("{0},red\n{1},green", "utf-8"),
+    "excel.csv": ('Label;Note;File name\r\nred;"a;b";{0}\r\n;;\r\n green ;;"{1}"\r\n', "utf-8-sig"),
+    "windows.csv": ("My photos\n\npath,label\n{0},red\n{1},green\n", "cp1252"),
+    "unicode.txt": ("path\tlabel\r\n{0}\tred\r\n{1}\tgreen\r\n", "utf-16"),
+    "spaces.txt": ("{0} red\n\n{1}   green\n", "utf-8"),
+}
+
+
+@pytest.mark.parametrize("name", LISTS)
+def test_lists_as_people_save_them(tmp_path, name):
+    (tmp_path / "été").mkdir()
+    for index, file in enumerate(("a b.png", "c.PNG")):
+        (tmp_path / "été" / file).write_bytes(toys.encoded(IMAGES[index]))
+    text, encoding = LISTS[name]
+    (tmp_path / name).write_bytes(text.format("été/a b.png", "été\\c.PNG").encode(encoding))
+    assert_holds(tmp_path / name, [0, 1])
+
+
+def test_openood_lists_find_their_images(tmp_path):
+    toys.write_folders(tmp_path / "images_classic/toy", IMAGES, LABELS)
+    (path := tmp_path / "benchmark_imglist/toy/test.txt").parent.mkdir(parents=True)
+    path.write_text("toy/red/0000.png 10\ntoy/green/0001.png 2\ntoy/blue/0002.png -1\n")
+    source = open_source(path)
+    assert (source.class_names, source.labels.tolist()) == (("2", "10"), [1, 0, -1])
+    np.testing.assert_array_equal(source.pixels(FRAME).canvas, IMAGES[:3])
+
+
+@given(st.text('ab.png,;"\t\r\n -1\0', max_size=60), st.sampled_from(["list.csv", "list.txt"]))
+def test_any_list_is_read_or_refused(tmp_path_factory, text, name):
+    path = tmp_path_factory.mktemp("fuzz") / name
+    path.with_name("a.png").touch()
+    path.write_text(f"path,label\na.png,x\n{text}")
+    try:
+        assert open_source(path).name(0).endswith("a.png")
+    except upr.InputError as error:
+        assert name in str(error)
+
+
+def test_classes_are_matched_by_name(tmp_path):
+    folder = toys.write_folders(tmp_path, IMAGES[:2], [0, 1], [unicodedata.normalize("NFD", "café"), "apple"])
+    assert labels.matched(open_source(folder), ("zebra", "café", "apple")).labels.tolist() == [2, 1]
+    with pytest.raises(upr.InputError, match="label apple"):
+        labels.matched(open_source(folder), ("zebra", "café"))
+    numbers = arrays.from_arrays("numbers", IMAGES[:2], np.array([2, 1]))
+    assert labels.matched(numbers, toys.CLASSES).labels.tolist() == [2, 1]
+    assert labels.matched(numbers, ("1", "2")).labels.tolist() == [1, 0]
+
+
+@given(st.lists(st.integers(2, 40), min_size=2, max_size=4))
+def test_a_split_is_stratified_and_keeps_copies_together(sizes):
+    classes = np.repeat(np.arange(len(sizes)), sizes)
+    images = toys.noise(len(classes), 0)
+    source = arrays.from_arrays("twice", np.concatenate([images, images]), np.tile(classes, 2)).in_memory(FRAME)
+    rest, held = datasets.split(source, len(classes) // 4, FRAME)
+    assert len(held) == 2 * (len(classes) // 4) == len(source) - len(rest)
+    assert not set(held.rows % len(classes)) & set(rest.rows % len(classes))
+    np.testing.assert_allclose(np.bincount(held.labels, minlength=len(sizes)) / 2, np.array(sizes) / 4, atol=1.5)
+
+
+def test_moments_are_the_labeled_sets_and_ignore_the_blank_canvas():
+    images = toys.coloured(9, 0, (12, 18))[0]
+    source = arrays.from_arrays("wide", images)
+    moments = feeds.measure_moments(datasets.Datasets(Frame(12, 2.0), source, source))
+    np.testing.assert_allclose(moments, [images.mean(axis=(0, 1, 2)), images.std(axis=(0, 1, 2))])
+
+
+def test_the_wordnet_filter_drops_the_classes_their_ancestors_and_descendants(tmp_path, capsys):
+    root, parent, other_parent, task, child, grandchild, sibling, unlisted = ids = [f"n{i:08}" for i in range(8)]
+    edges = [
+        (root, parent),
+        (parent, task),
+        (other_parent, task),
+        (task, child),
+        (child, grandchild),
+        (parent, sibling),
+    ]
+    (path := tmp_path / "is_a.txt").write_text("".join(f"{a} {b}\n" for a, b in edges))
+    pool = arrays.from_arrays("pool", IMAGES[:8], np.arange(8), np.array(ids))
+
+    def kept(**options):
+        return [ids[label] for label in wordnet.filtered(pool, [task], path, **options).labels]
+
+    assert kept(descendants=True) == [sibling, unlisted]
+    assert "ancestors: 3 classes, 3 images; descendants: 2 classes" in capsys.readouterr().err
+    assert kept(descendants=False) == [child, grandchild, sibling, unlisted]
+    assert wordnet.filtered(pool, toys.CLASSES, tmp_path / "absent", descendants=True) is pool
+    with pytest.raises(upr.InputError, match=r"image-net\.org"):
+        wordnet.filtered(pool, [task], tmp_path / "absent", descendants=True)

@@ -1,0 +1,186 @@
+import json
+import os
+import shutil
+import signal
+import struct
+
+import jax
+import numpy as np
+import pytest
+from PIL import Image
+from tensorboardX.proto import event_pb2
+
+import upr
+from tests import toys
+from upr import mesh
+from upr.data import datasets, feeds, source
+from upr.errors import Diverged
+from upr.main import main
+from upr.training import run, trainer
+
+
+def test_a_run_learns_and_leaves_its_results_logs_and_pictures(trained):
+    results = toys.results(trained)
+    assert (results["step"], results["resumed_from"], results["test_images"]) == (40, 0, 41)
+    assert results["labeled_seen"] + results["universum_seen"] == 40 * 16
+    assert 90 < results["universum_seen"] < 170
+    assert results["test_error"] < 10 and results["gap"] == results["test_error"] - results["train_error"]
+    assert results["images_per_second"] > 0
+    log = [json.loads(line) for line in (trained / "log.jsonl").read_text().splitlines()]
+    assert [record["step"] for record in log] == [10, 20, 30, 40, 40] and log[3]["loss"] < log[0]["loss"]
+    for name in ("curves.png", "batch.png"):
+        assert np.asarray(Image.open(trained / name)).std() > 5
+
+    (events,) = (path.read_bytes() for path in (trained / "tensorboard").iterdir())
+    losses = {}
+    while events:
+        (size,) = struct.unpack_from("<Q", events)
+        event, events = event_pb2.Event.FromString(events[12 : 12 + size]), events[16 + size :]
+        losses.update((event.step, value.simple_value) for value in event.summary.value if value.tag == "loss")
+    assert losses == pytest.approx({record["step"]: record["loss"] for record in log[:4]})
+
+
+def advanced(config, devices, calls):
+    """The flat variables before and after the given calls, and the universum's count."""
+    data = datasets.load(config)
+    described = run.Run(config, toys.CLASSES, trainer.moments_for(config, data), {})
+    with trainer.Trainer(described, data, mesh.make(jax.devices()[:devices])) as training:
+        before = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(training.state.variables)])
+        for count in calls:
+            jax.block_until_ready(training.advance(count))
+        after = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(training.state.variables)])
+        return before, after, training.universum_seen
+
+
+def assert_same_path(one, other, tolerance=2e-3):
+    assert one[2] == other[2] > 0
+    assert np.linalg.norm(one[1] - other[1]) < tolerance * np.linalg.norm(one[1] - one[0])
+
+
+PAPER = {
+    "model__name": "convnet9",
+    "model__width": 1 / 64,
+    "model__dropout": True,
+    "data__size": 32,
+    "train__learning_rate": 0.005,
+}
+
+
+@pytest.mark.parametrize("changes", [{}, PAPER], ids=["batch norm and Muon", "dropout and SGD"])
+def test_one_and_four_devices_end_at_the_same_weights(toy, changes):
+    config = toys.config(toy, **changes)
+    assert_same_path(advanced(config, 1, [1] * 4), advanced(config, 4, [1] * 4))
+
+
+def test_streaming_and_several_steps_a_call_change_nothing(toy):
+    streamed = toys.config(toy, data__resident_gib=0, train__steps_per_call=3)
+    assert_same_path(advanced(toys.config(toy), 4, [1] * 8), advanced(streamed, 4, [3, 2, 3]))
+
+
+def test_a_streamed_step_reads_one_batch_and_a_host_only_its_slots(toy, monkeypatch):
+    config = toys.config(toy, data__resident_gib=0)
+    data, counts, read = datasets.load(config), [], source.Source.read
+    composer = feeds.Composer(16, 3, 12, feeds.measure_moments(data), config.augmentation)
+    monkeypatch.setattr(
+        source.Source, "read", lambda self, index, frame: counts.append(len(index)) or read(self, index, frame)
+    )
+    monkeypatch.setattr(feeds, "_SEGMENT", 4)
+
+    def streamed(slots):
+        counts.clear()
+        batches = feeds.host_batches(composer, feeds.make_pools(config, data), data, range(2, 12), 5, slots)
+        return np.stack([batch.canvas for batch in batches]), sum(counts)
+
+    (whole, all_read), (half, half_read) = streamed(slice(0, 16)), streamed(slice(8, 16))
+    assert (all_read, half_read) == (10 * 16, 10 * 8)
+    np.testing.assert_array_equal(half, whole[:, 8:])
+
+
+def test_bfloat16_follows_float32(toy):
+    wide = PAPER | {"model__width": 1 / 4, "train__batch_size": 32}
+    single, half = (advanced(toys.config(toy, train__precision=p, **wide), 1, [1]) for p in ("float32", "bfloat16"))
+    assert not np.array_equal(single[1], half[1])
+    assert_same_path(single, half, 0.3)
+
+
+def test_a_run_that_is_stopped_and_killed_ends_bit_for_bit_like_an_unbroken_one(toy, tmp_path):
+    changes, broken = {"train__steps": 600, "train__checkpoint_every": 50}, tmp_path / "broken"
+    upr.train(toys.config(toy, **changes), tmp_path / "unbroken")
+
+    def saved():
+        return max((int(path.name) for path in broken.glob("checkpoints/*") if path.name.isdecimal()), default=0)
+
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGKILL):
+        before, process = saved(), toys.start(toys.flags(toy, broken, **changes))
+        toys.wait_for(lambda before=before: saved() > before, process)
+        process.send_signal(number)
+        _, errors = process.communicate(timeout=60)
+        if number != signal.SIGKILL:
+            assert process.returncode == 128 + number
+            assert errors.splitlines()[-1].startswith(f"Stopped and saved at step {saved()};")
+    last = saved()
+    results = upr.train(toys.config(toy, **changes), broken)
+
+    assert 0 < last == results["resumed_from"] < 600
+    assert results["universum_seen"] == toys.results(tmp_path / "unbroken")["universum_seen"]
+    np.testing.assert_array_equal(toys.weights(broken), toys.weights(tmp_path / "unbroken"))
+    steps = [json.loads(line)["step"] for line in (broken / "log.jsonl").read_text().splitlines()][:-1]
+    assert steps == sorted(set(steps))
+
+
+def test_a_run_resumes_on_another_device_count_with_its_data_moved(toy, trained, copied, tmp_path):
+    shutil.rmtree(copied / "checkpoints/40")
+    (copied / "results.json").unlink()
+    moved = toy | {"data.train": shutil.copy(toy["data.train"], tmp_path / "moved.npz")}
+    assert upr.train(toys.config(moved), copied, devices=jax.devices()[:1])["resumed_from"] == 20
+    np.testing.assert_allclose(toys.weights(copied), toys.weights(trained), atol=0.02)
+
+
+def test_running_a_finished_run_again_changes_nothing(toy, copied, capsys):
+    before = toys.snapshot(copied)
+    assert main(toys.flags(toy, copied)) == 0
+    assert "test error" in capsys.readouterr().out
+    assert toys.snapshot(copied) == before
+
+
+@pytest.mark.parametrize("damage", ["cut", "changed"])
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(toy, trained, copied, capsys, damage):
+    (copied / "results.json").unlink()
+    largest = max((copied / "checkpoints/40/variables").rglob("d/*"), key=os.path.getsize)
+    content, middle = largest.read_bytes(), largest.stat().st_size // 2
+    largest.write_bytes(content[:middle] + (b"" if damage == "cut" else bytes(64) + content[middle + 64 :]))
+    assert upr.train(toys.config(toy), copied)["resumed_from"] == 20
+    assert "step 40 is damaged" in capsys.readouterr().err
+    np.testing.assert_array_equal(toys.weights(copied), toys.weights(trained))
+
+
+def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(toy, tmp_path, monkeypatch):
+    advance = trainer.Trainer.advance
+
+    def poisoned(self, count):
+        if self.step == 25:
+            self.state = self.state._replace(variables=jax.tree.map(lambda x: x * np.nan, self.state.variables))
+        return advance(self, count)
+
+    monkeypatch.setattr(trainer.Trainer, "advance", poisoned)
+    with pytest.raises(Diverged, match="checkpoint of step 20 is kept"):
+        upr.train(toys.config(toy), tmp_path)
+    assert not (tmp_path / "results.json").exists()
+    assert upr.load(tmp_path).model.step == 20 and np.isfinite(toys.weights(tmp_path)).all()
+
+
+def test_a_run_with_the_papers_schedule_can_be_made_longer(toy, tmp_path):
+    for folder, steps in (("once", 6), ("twice", 3), ("twice", 6)):
+        results = upr.train(toys.config(toy, train__halve_every=2, train__steps=steps), tmp_path / folder)
+    assert (results["resumed_from"], results["step"]) == (3, 6)
+    np.testing.assert_array_equal(toys.weights(tmp_path / "once"), toys.weights(tmp_path / "twice"))
+
+
+def test_the_quickstart_prints_both_runs_side_by_side(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(["--config=configs/quickstart.py", "--config.train.steps=60"]) == 0
+    table = capsys.readouterr().out.splitlines()
+    both = [toys.results(tmp_path / "runs/quickstart" / name) for name in ("baseline", "")]
+    assert "no pool" in table[0] and "dustbin" in table[0]
+    assert next(row for row in table if "AUROC" in row).split()[-2:] == [f"{run['auroc']:.2f}" for run in both]
+    assert both[0]["universum_seen"] == 0 < both[1]["universum_seen"] and both[1]["test_error"] < 20
