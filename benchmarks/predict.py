@@ -18,7 +18,7 @@ def run(flags: Any) -> None:
             theirs = ("-m", "benchmarks.timm_predict", jpegs, folder / "theirs.csv")
             if count == 1:
                 harness.python(*ours)  # Fills the compilation cache.
-            turns = [[harness.python(*side) for side in (ours, theirs)] for _ in range(flags.rounds)]
+            turns = [[harness.python(*side)[:2] for side in (ours, theirs)] for _ in range(flags.rounds)]
             seconds, peak = ([statistics.median(turn[side][i] for turn in turns) for side in (0, 1)] for i in (0, 1))
             rows.append(
                 [f"{count:,}", *(f"{x:.1f}" for x in seconds), f"{seconds[1] / seconds[0]:.2f}", f"{peak[0]:.2f}"]

@@ -8,21 +8,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from upr import runtime
-from upr.models import convolution, layers, winograd
-from upr.models.convolution import Algorithm
+from upr.models import convolution, cpu_convolution, layers, winograd
+from upr.models.cpu_convolution import DIRECT, Algorithm
 
 
-def relative_errors(shape, taps, *, algorithm=None, **options):
-    """Of the output and both gradients, against `lax.conv` in float32."""
+def relative_errors(shape, taps, *, channels=(5, 4), algorithm=None, **options):
+    """Of the output without and with a gradient, and of both gradients, against `lax.conv` in float32."""
     random = np.random.default_rng(0)
-    x, kernel = random.normal(size=(*shape, 3, 5)), random.normal(size=(taps, taps, 5, 4))
+    x, kernel = random.normal(size=(*shape, 3, channels[0])), random.normal(size=(taps, taps, *channels))
 
     def everything(function, x, kernel):
         y, pull = jax.vjp(functools.partial(function, **options), x, kernel)
-        return y, *pull(jnp.cos(jnp.arange(y.size, dtype=jnp.float32)).reshape(y.shape))
+        return function(x, kernel, **options), y, *pull(jnp.cos(jnp.arange(y.size, dtype=jnp.float32)).reshape(y.shape))
 
-    ours = functools.partial(convolution.by_matmul, algorithm=algorithm)
-    found, expected = runtime.jit(lambda *a: (everything(ours, *a), everything(convolution.by_xla, *a)))(x, kernel)
+    ours = functools.partial(cpu_convolution.correlate, algorithm=algorithm)
+    found, expected = runtime.jit(lambda *a: (everything(ours, *a), everything(convolution.correlate, *a)))(x, kernel)
     assert [a.shape for a in found] == [a.shape for a in expected]
     return [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(found, expected, strict=True)]
 
@@ -36,6 +36,12 @@ def test_every_tile_matches_lax_conv(taps, tile):
 def test_bfloat16_stays_within_a_few_roundings(taps, tile):
     errors = relative_errors((8, 8), taps, padding=(1, 1), algorithm=Algorithm(tile, jnp.bfloat16))
     assert 1e-4 < min(errors) <= max(errors) < 0.03
+
+
+@pytest.mark.parametrize("channels", [(3, 8), (8, 8), (8, 20)])
+def test_the_direct_path_matches_lax_conv_however_it_folds_columns(channels):
+    assert max(relative_errors((9, 12), 3, channels=channels, padding=(1, 0), algorithm=Algorithm(DIRECT))) < 2e-6
+    assert max(relative_errors((20, 21), 7, channels=channels, stride=2, padding=(3, 3))) < 2e-6
 
 
 def test_a_padded_pair_of_pixels_needs_nine_products():

@@ -16,10 +16,9 @@ from typing import Any
 
 from upr.errors import InputError
 
-section = functools.partial(dataclasses.dataclass, slots=True)  # Slots turn a mistyped field into an error.
 
-
-@section
+# Slots turn a mistyped field into an error.
+@dataclasses.dataclass(slots=True)
 class Data:
     train: str = ""
     validation: str = ""
@@ -37,14 +36,14 @@ class Data:
     cache_gib: float = 16.0
 
 
-@section
+@dataclasses.dataclass(slots=True)
 class Augmentation:
     flip: str = "random"
     scale: float = 1.2
     shift: int = 0
 
 
-@section
+@dataclasses.dataclass(slots=True)
 class Prescription:
     method: str = "dustbin"
     p: float = 0.2
@@ -58,7 +57,7 @@ class Prescription:
         return 0.0 if self.method == "none" else self.p
 
 
-@section
+@dataclasses.dataclass(slots=True)
 class Model:
     name: str = "fastnet"
     width: float = 1.0
@@ -67,7 +66,7 @@ class Model:
     frozen: bool = False
 
 
-@section
+@dataclasses.dataclass(slots=True)
 class Train:
     steps: int = 1000
     batch_size: int = 32
@@ -81,7 +80,7 @@ class Train:
     steps_per_call: int = 0
 
 
-@section
+@dataclasses.dataclass(slots=True)
 class Config:
     seed: int = 0
     note: str = ""
@@ -96,7 +95,7 @@ class Config:
 
 def flatten(config: Any, prefix: str = "") -> dict[str, Any]:
     """Every field by its dotted name."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for field in dataclasses.fields(config):
         value, name = getattr(config, field.name), prefix + field.name
         flat |= flatten(value, f"{name}.") if dataclasses.is_dataclass(value) else {name: value}

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
@@ -10,7 +11,7 @@ from upr import config
 from upr.errors import InputError
 
 
-def required(values: flags.FlagValues, name: str) -> str:
+def required(values: flags.FlagValues, name: str) -> Any:
     if not values[name].value:
         raise InputError(f"--{name} is missing; give {values[name].help.partition(';')[0]}.")
     return values[name].value

@@ -14,13 +14,13 @@ _MAX_NAMED = 2_000_000
 _STRAY_SHARE = 0.01  # Public data sets hold a few images twice.
 
 
-def _digest(data: bytes | np.ndarray) -> int:
+def _digest(data: bytes | memoryview) -> int:
     return int.from_bytes(hashlib.sha256(data).digest()[:8], "little")
 
 
 def of_pixels(source: Source, frame: Frame) -> np.ndarray:
     """uint64 [N]: a digest of each image as a network gets it."""
-    return np.array([_digest(image) for batch in source.batches(frame) for image in batch.canvas], np.uint64)
+    return np.array([_digest(image.data) for batch in source.batches(frame) for image in batch.canvas], np.uint64)
 
 
 def _of_names(source: Source) -> np.ndarray:
@@ -53,7 +53,7 @@ def fingerprint(source: Source, frame: Frame, *, labeled: bool) -> str:
     """A digest of the count, the labels, and the pixels: all of those in memory, or else of 256 images."""
     digest = hashlib.sha256(str(len(source)).encode())
     if labeled and source.labels is not None:
-        digest.update(source.labels.astype("<i4"))
+        digest.update(source.labels.astype("<i4").data)
     for batch in (source if source.loaded else source.sample(256)).batches(frame):
         digest.update(batch.canvas)
     return digest.hexdigest()

@@ -71,7 +71,7 @@ def _write_shard(source: Source, frame: Frame, records: Path, notes: Path, bar: 
                 parts, prefetched(lambda i: source.try_read(i, frame), parts), strict=True
             ):
                 unreadable |= errors
-                for slot in np.flatnonzero(~np.isin(index, list(errors))):
+                for slot in np.flatnonzero(~np.isin(index, list(errors))).tolist():
                     image = pixels.upright(slot)
                     writer.write(_SHAPE.pack(*image.shape[:2]) + image.tobytes())
                 bar.update(len(index))

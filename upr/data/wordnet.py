@@ -19,7 +19,7 @@ def read_hierarchy(path: Path) -> list[tuple[str, str]]:
     if not path.is_file():
         raise InputError(
             f"The pool's classes are WordNet ids, and filtering them needs the hierarchy, which is not at {path}; get "
-            "wordnet.is_a.txt from image-net.org's download page and set --config.data.wordnet to it."
+            "ImageNet's image-net.org/archive/wordnet.is_a.txt and set --config.data.wordnet to it."
         )
     ids = files.read_text(path).split()
     if not ids or len(ids) % 2 or not all(map(_ID.fullmatch, ids)):

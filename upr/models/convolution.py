@@ -1,190 +1,18 @@
-"""The convolution layer: native on accelerators, matrix products on the CPU, where XLA's own is slow.
-
-Maps are [height, width, batch, channels]. A pixel is then one long contiguous row, so cutting a map into tiles is a
-gather of whole rows and a Winograd transform is a single matrix product. Kernels are [taps, taps, in, out] everywhere.
-"""
-
-import dataclasses
-import functools
-import math
-from collections.abc import Callable
-from typing import NamedTuple
+"""The convolution layer. Maps are [H, W, N, C] and kernels [taps, taps, in, out] on every back end."""
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax.experimental.layout import Layout, with_layout_constraint
-from jax.typing import ArrayLike, DTypeLike
+from jax.typing import DTypeLike
 
-from upr.models import winograd
-
-Padding = tuple[int, int]  # Zeros before and after, the same on both axes.
+from upr.models import cpu_convolution
+from upr.models.cpu_convolution import Padding
 
 
-def _linear(forward: Callable[[jax.Array], jax.Array], transpose: Callable[[jax.Array], jax.Array]) -> Callable:
-    """A linear map with a hand-written gradient."""
-    function = jax.custom_vjp(forward)
-    function.defvjp(lambda x: (forward(x), None), lambda _, cotangent: (transpose(cotangent),))
-    return function
-
-
-def _rows(x: jax.Array, index: np.ndarray) -> jax.Array:
-    """`x[index]`, with zeros where the index is -1."""
-    rows = x.at[np.maximum(index, 0)].get(mode="promise_in_bounds")
-    return rows if index.min() >= 0 else jnp.where(index[:, None] >= 0, rows, 0)
-
-
-def _gather(x: jax.Array, index: np.ndarray) -> jax.Array:
-    """`_rows`, whose gradient is a sum of gathers too: XLA scatters on one thread."""
-
-    def transpose(cotangent: jax.Array) -> jax.Array:
-        readers = np.argsort(index, kind="stable")[np.sum(index < 0) :]
-        read = index[readers]
-        turn = np.arange(len(read)) - np.searchsorted(read, read)
-        table = np.full((turn.max() + 1, len(x)), -1)
-        table[turn, read] = readers
-        return functools.reduce(jnp.add, (_rows(cotangent, row) for row in table))
-
-    return _linear(lambda x: _rows(x, index), transpose)(x)
-
-
-def _matmul(a: ArrayLike, b: ArrayLike, dtype: DTypeLike) -> jax.Array:
-    """`a @ b` with operands rounded to `dtype`, summed in float32."""
-    return jnp.matmul(jnp.asarray(a, dtype), jnp.asarray(b, dtype), preferred_element_type=jnp.float32)
-
-
-def _transform(
-    matrix: np.ndarray, x: jax.Array, *, forward: DTypeLike = jnp.float32, backward: DTypeLike = jnp.float32
-) -> jax.Array:
-    """`matrix @ x` over the leading axes of x. The gradient's matrix is transposed ahead of time, which XLA prefers."""
-    function = _linear(lambda x: _matmul(matrix, x, forward), lambda dy: _matmul(matrix.T, dy, backward))
-    return function(x.reshape(matrix.shape[1], -1))
-
-
-def _product(x: jax.Array, w: jax.Array, dtype: DTypeLike) -> jax.Array:
-    """`_matmul` of [..., pixels, in] and [..., in, out], whose gradients are `_matmul`s too."""
-
-    def forward(x: jax.Array, w: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-        x, w = x.astype(dtype), w.astype(dtype)
-        return _matmul(x, w, dtype), (x, w)
-
-    def backward(saved: tuple[jax.Array, jax.Array], dy: jax.Array) -> tuple[jax.Array, jax.Array]:
-        x_transposed, w_transposed = (operand.mT for operand in saved)
-        if dtype != jnp.float32:
-            # XLA would fold this transpose into the product, and has only float32 kernels for that form.
-            x_transposed = with_layout_constraint(x_transposed, Layout(tuple(range(dy.ndim))))
-        return _matmul(dy, w_transposed, dtype), _matmul(x_transposed, dy, dtype)
-
-    product = jax.custom_vjp(lambda x, w: forward(x, w)[0])
-    product.defvjp(forward, backward)
-    return product(x, w)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Geometry:
-    shape: tuple[int, int]
-    taps: int
-    stride: int
-    padding: Padding
-
-    @property
-    def output(self) -> tuple[int, ...]:
-        return tuple((size + sum(self.padding) - self.taps) // self.stride + 1 for size in self.shape)
-
-    def tiles(self, tile: int) -> tuple[int, ...]:
-        return tuple(-(-size // tile) for size in self.output)
-
-    def windows(self, tile: int) -> np.ndarray:
-        """The pixel at [place in the window, tile], or -1 in the padding."""
-        span = np.arange(tile + self.taps - 1)[:, None] - self.padding[0]
-        y, x = (span + tile * self.stride * np.arange(count) for count in self.tiles(tile))
-        y, x = y[:, None, :, None], x[None, :, None, :]
-        inside = (y >= 0) & (y < self.shape[0]) & (x >= 0) & (x < self.shape[1])
-        return np.where(inside, y * self.shape[1] + x, -1).reshape(len(span) ** 2, -1)
-
-    def places(self, tile: int) -> np.ndarray:
-        """For each output pixel, its row among the tiles' outputs [place in the tile, tile]."""
-        rows, columns = self.tiles(tile)
-        places = np.arange(tile * tile * rows * columns).reshape(tile, tile, rows, columns).transpose(2, 0, 3, 1)
-        return places.reshape(rows * tile, columns * tile)[: self.output[0], : self.output[1]].ravel()
-
-    def transforms(self, tile: int) -> winograd.Transforms:
-        if self == _Geometry((2, 2), 3, 1, (1, 1)) and tile == 2:
-            return winograd.PADDED_PAIR
-        return winograd.minimal(tile, self.taps)
-
-
-def _im2col(pixels: jax.Array, kernel: jax.Array, geometry: _Geometry, dtype: DTypeLike) -> jax.Array:
-    taps, _, inputs, outputs = kernel.shape
-    index = geometry.windows(1).ravel()
-    windows = pixels if np.array_equal(index, np.arange(len(pixels))) else _gather(pixels, index)
-    patches = windows.reshape(taps**2, -1, inputs).swapaxes(0, 1).reshape(-1, taps**2 * inputs)
-    return _product(patches, kernel.reshape(-1, outputs), dtype)
-
-
-def _winograd(pixels: jax.Array, kernel: jax.Array, geometry: _Geometry, tile: int, dtype: DTypeLike) -> jax.Array:
-    _, _, inputs, outputs = kernel.shape
-    transforms = geometry.transforms(tile).squared()
-    products = len(transforms.kernel)
-    x = _transform(transforms.inputs, _gather(pixels, geometry.windows(tile).ravel()), forward=dtype)
-    w = _transform(transforms.kernel, kernel)
-    y = _product(x.reshape(products, -1, inputs), w.reshape(products, inputs, outputs), dtype)
-    y = _transform(transforms.outputs, y, backward=dtype)
-    return _gather(y.reshape(-1, pixels.shape[1] // inputs * outputs), geometry.places(tile))
-
-
-class Algorithm(NamedTuple):
-    """Winograd with output tiles of this side (1 is im2col), and the precision of its matrix products."""
-
-    tile: int
-    dtype: DTypeLike = jnp.float32
-
-
-def _cheapest(geometry: _Geometry, batch: int, inputs: int, outputs: int, dtype: DTypeLike) -> Algorithm:
-    """Prices each algorithm in float32 operations. On narrow layers, rounding to bfloat16 costs more than it saves."""
-
-    def cost(algorithm: Algorithm) -> float:
-        tile, single = algorithm.tile, algorithm.dtype == jnp.float32
-        multiply, move = (2, 100) if single else (1, 150)
-        rows = batch * math.prod(geometry.tiles(tile))
-        if tile == 1:
-            return geometry.taps**2 * inputs * (multiply * rows * outputs + move * (1.3 * rows + outputs / 2))
-        products = len(geometry.transforms(tile).kernel) ** 2
-        maps = (move + 2 * products) * rows * (inputs + outputs)
-        return products * (multiply * rows * inputs * outputs + maps + move * inputs * outputs)
-
-    def choices(dtype: DTypeLike) -> list[Algorithm]:
-        longest = 8 if dtype == jnp.float32 else 6  # Rounding error grows quickly with the window's side.
-        largest = longest - geometry.taps + 1 if geometry.stride == 1 and geometry.taps > 1 else 1
-        return [Algorithm(tile, dtype) for tile in range(1, max(largest, 1) + 1)]
-
-    return min(choices(jnp.float32) + choices(dtype), key=cost)
-
-
-def by_matmul(
-    x: jax.Array,
-    kernel: jax.Array,
-    *,
-    stride: int = 1,
-    padding: Padding = (0, 0),
-    dtype: DTypeLike = jnp.float32,
-    algorithm: Algorithm | None = None,
-) -> jax.Array:
-    """What `by_xla` computes, by the given algorithm or the cheapest. Maps stay float32: the CPU has no other."""
-    height, width, batch, inputs = x.shape
-    geometry = _Geometry((height, width), kernel.shape[0], stride, padding)
-    tile, dtype = algorithm or _cheapest(geometry, batch, inputs, kernel.shape[-1], dtype)
-    # Fused with a neighbouring layer, a gather repeats that layer's work and is no longer vectorised.
-    pixels = jax.lax.optimization_barrier(x.astype(jnp.float32)).reshape(height * width, -1)
-    y = _im2col(pixels, kernel, geometry, dtype) if tile == 1 else _winograd(pixels, kernel, geometry, tile, dtype)
-    return jax.lax.optimization_barrier(y.reshape(*geometry.output, batch, -1))
-
-
-def by_xla(
+def correlate(
     x: jax.Array, kernel: jax.Array, *, stride: int = 1, padding: Padding = (0, 0), dtype: DTypeLike = jnp.float32
 ) -> jax.Array:
-    """Correlates x [H, W, N, in] with a kernel [taps, taps, in, out]."""
+    """Correlates x [H, W, N, in] with a kernel [taps, taps, in, out], by XLA's own convolution."""
     layout = ("HWNC", "HWIO", "HWNC")
     return jax.lax.conv_general_dilated(
         x.astype(dtype), kernel.astype(dtype), (stride, stride), (padding, padding), dimension_numbers=layout
@@ -209,8 +37,8 @@ class Conv(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         kernel = self.param("kernel", self.kernel_init, (self.taps, self.taps, x.shape[-1], self.features), jnp.float32)
-        correlate = by_xla if self.native else by_matmul
-        y = correlate(x, kernel, stride=self.stride, padding=self.padding, dtype=self.dtype)
+        function = correlate if self.native else cpu_convolution.correlate
+        y = function(x, kernel, stride=self.stride, padding=self.padding, dtype=self.dtype)
         if self.use_bias:
             y += self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32).astype(y.dtype)
         return y

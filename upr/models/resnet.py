@@ -82,7 +82,7 @@ def _weights_file(place: str) -> Path:
         ) from error
 
 
-def pretrained(shapes: Any, place: str) -> dict[str, Any]:
+def pretrained(shapes: Any, place: str) -> Any:
     """Variables of the given shapes from a timm checkpoint: a hub name, a folder or a file. The head starts at zero."""
     import safetensors.numpy
 
@@ -92,7 +92,7 @@ def pretrained(shapes: Any, place: str) -> dict[str, Any]:
     except (OSError, safetensors.SafetensorError) as error:
         raise InputError(f"{path} is not a safetensors file ({error}); download it again.") from error
 
-    def load(keys: tuple[str, ...], wanted: jax.ShapeDtypeStruct) -> np.ndarray:
+    def load(keys: tuple[Any, ...], wanted: jax.ShapeDtypeStruct) -> np.ndarray:
         _, layer, kind = keys
         if layer == "head":
             return np.zeros(wanted.shape, np.float32)

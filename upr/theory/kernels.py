@@ -70,9 +70,8 @@ def linear_rademacher(points: ArrayLike, *, radius: float = 1.0, draws: int | No
     x = checks.array("points", points, "points", "dimensions")
     scale = float(np.abs(x).max()) or 1.0
     by_type = {np.dtype(kind): (x / scale).astype(kind, copy=False) for kind in (np.float32, np.float64)}
-    return over_signs(lambda s: np.linalg.norm(s @ by_type[s.dtype], axis=1), *x.shape, draws, seed).scaled(
-        radius * scale
-    )  # type: ignore[call-arg]
+    estimate = over_signs(lambda s: np.linalg.norm(s @ by_type[s.dtype], axis=1), len(x), x.shape[1], draws, seed)
+    return estimate.scaled(radius * scale)
 
 
 def trace_bound(gram: ArrayLike, *, radius: float = 1.0) -> float:

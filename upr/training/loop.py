@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import jax
-import numpy as np
 import tqdm
 
 from upr import console
@@ -54,7 +53,7 @@ def _train_until(trainer: Trainer, end: int, bar: tqdm.tqdm, stop: list[int]) ->
         # One call stays in flight: the device never idles, and the host is never far ahead of it.
         jax.block_until_ready(sums[-2:-1])
         bar.update(count)
-    total = Sums(*np.sum(jax.device_get(meshes.local(sums)), axis=0, dtype=np.float64).tolist())
+    total = Sums(*(sum(map(float, field)) for field in zip(*jax.device_get(meshes.local(sums)), strict=True)))
     size = trainer.composer.batch_size
     return {
         "step": trainer.step,

@@ -20,7 +20,7 @@ def schedule(train: Train, rate: float) -> optax.Schedule:
 
 def _by_layer(group: Callable[[str], str], **optimizers: optax.GradientTransformation) -> optax.GradientTransformation:
     return optax.partition(
-        optimizers, lambda params: traverse_util.path_aware_map(lambda path, _: group(path[0]), params)
+        optimizers, lambda params: traverse_util.path_aware_map(lambda path, _: group(str(path[0])), params)
     )
 
 

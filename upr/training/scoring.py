@@ -1,6 +1,6 @@
 """Running a network over a source: every image once, on all devices, in float32."""
 
-import functools
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from upr.data.source import Source, prefetched, spans
 from upr.training.run import Run
 
 SCORES = ("method", "max_probability", "energy")
+_BATCHES_AT_ONCE = 4  # Each holds its activations in memory.
 
 
 class Outputs(NamedTuple):
@@ -51,7 +52,7 @@ class Scorer:
         # In bfloat16 an image's score would depend on the size of its batch.
         self.network = network.clone(dtype=jnp.float32, native=network.native if native is None else native)
         self.mesh = meshes.make(jax.local_devices())
-        per_device = max(16, (2**16 if runtime.on_cpu() else 2**20) // self.frame.side**2)
+        per_device = max(16, (2**17 if runtime.on_cpu() else 2**20) // self.frame.side**2)
         self.batch_size = self.mesh.size * per_device
         self._one_view, self._features = self._compile(self.one_view), self._compile(self._one_feature)
 
@@ -89,48 +90,51 @@ class Scorer:
         size = self.mesh.size if count <= self.mesh.size else self.batch_size
         return batch if count == size else jax.tree.map(lambda field: field[np.arange(size) % count], batch)
 
-    def _read(
-        self, source: Source, zooms: Iterable[float], *, strict: bool
-    ) -> Iterator[tuple[int, list[Pixels], dict]]:
+    def _map(
+        self, compute: Callable[[list[Pixels]], Any], source: Source, zooms: Iterable[float], *, strict: bool = True
+    ) -> Iterator[tuple[Any, dict[int, str]]]:
+        """`compute` of each batch at each zoom. It runs on the reading threads, since XLA gives a narrow layer one core."""
         frames = [Frame(round(zoom * self.frame.side), self.frame.max_aspect) for zoom in zooms]
+        parts, turns = spans(len(source), self.batch_size), threading.Semaphore(_BATCHES_AT_ONCE)
 
-        def read(index: np.ndarray) -> tuple[int, list[Pixels], dict]:
-            parts = [(source.read(index, frame), {}) if strict else source.try_read(index, frame) for frame in frames]
-            return len(index), [self._padded(pixels, len(index)) for pixels, _ in parts], parts[0][1]
+        def one(index: np.ndarray) -> tuple[Any, dict[int, str]]:
+            read = [(source.read(index, frame), {}) if strict else source.try_read(index, frame) for frame in frames]
+            with turns:
+                result = compute([self._padded(pixels, len(index)) for pixels, _ in read])
+                return jax.tree.map(lambda field: np.asarray(field)[: len(index)], result), read[0][1]
 
         with console.progress(
             total=len(source), desc=f"Scoring {source.spec}", unit=" images", delay=3, leave=False
         ) as bar:
-            for batch in prefetched(read, spans(len(source), self.batch_size)):
-                yield batch
-                bar.update(batch[0])
+            for index, result in zip(parts, prefetched(one, parts), strict=True):
+                yield result
+                bar.update(len(index))
 
     def stream(
         self, variables: Any, source: Source, *, test_views: int = 1, strict: bool = True
     ) -> Iterator[tuple[Outputs, dict[int, str]]]:
         """Batch by batch. Unless `strict`, unreadable images are listed by position; their outputs mean nothing."""
         by_zoom = views.TEST_VIEWS[test_views]
-        for count, zoomed, errors in self._read(source, by_zoom, strict=strict):
+
+        def average(zoomed: list[Pixels]) -> Outputs:
             pairs = zip(zoomed, by_zoom.values(), strict=True)
-            results = [self._one_view(variables, pixels, view) for pixels, group in pairs for view in group]
-            yield (
-                summarise(*(np.mean(field, axis=0)[:count] for field in zip(*jax.device_get(results), strict=True))),
-                errors,
-            )
+            results = [
+                jax.device_get(self._one_view(variables, pixels, view)) for pixels, group in pairs for view in group
+            ]
+            return summarise(*(np.mean(field, axis=0) for field in zip(*results, strict=True)))
+
+        return self._map(average, source, by_zoom, strict=strict)
 
     def outputs(self, variables: Any, source: Source, *, test_views: int = 1) -> Outputs:
         return _shared(source, lambda part: _join(o for o, _ in self.stream(variables, part, test_views=test_views)))
 
     def features(self, variables: Any, source: Source) -> np.ndarray:
         """[N, D]: what the output layer gets from the centre view."""
-        features = functools.partial(self._features, variables)
 
-        def compute(part: Source) -> np.ndarray:
-            return _join(
-                np.asarray(features(p[0], views.View()))[:count] for count, p, _ in self._read(part, [1], strict=True)
-            )
+        def compute(zoomed: list[Pixels]) -> jax.Array:
+            return self._features(variables, zoomed[0], views.View())
 
-        return _shared(source, compute)
+        return _shared(source, lambda part: _join(features for features, _ in self._map(compute, part, [1])))
 
     def outputs_of_features(self, variables: Any, features: np.ndarray) -> Outputs:
         return summarise(*jax.device_get(jax.jit(self.one_view)(variables, features, views.View())))

@@ -87,7 +87,7 @@ class Trainer(contextlib.AbstractContextManager):
 
     def advance(self, count: int) -> Sums:
         """Dispatches `count` ≤ `capacity` steps, and does not wait for them."""
-        streamed = self._stream and feeds.to_devices(self._stream, count, self.capacity, self.mesh)
+        streamed = feeds.to_devices(self._stream, count, self.capacity, self.mesh) if self._stream else None
         self.state, sums = self._step(self.state, self.pools, streamed, np.int32(count))
         self.step += count
         return sums

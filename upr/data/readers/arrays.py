@@ -75,7 +75,7 @@ def _damaged(path: Path, error: Exception) -> InputError:
 
 def open_npz(path: Path) -> Source:
     try:
-        with np.lib.npyio.NpzFile(path) as archive:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             if "images" not in archive:
                 raise InputError(f"{path} has the arrays {', '.join(archive)}; name them images, labels, class_names.")
             return from_arrays(str(path), archive["images"], archive.get("labels"), archive.get("class_names"))

@@ -106,12 +106,12 @@ def open_tfds(text: str) -> Source:
     classes = {key: value for key, value in info.features.items() if isinstance(value, tfds.features.ClassLabel)}
     if chosen:
         config.choose(f"The label feature of tfds:{name}", feature, classes)
-    formats = {"array_record": records.ArrayRecords, "tfrecord": records.tfrecords}
+    formats: dict[str, Any] = {"array_record": records.ArrayRecords, "tfrecord": records.tfrecords}
     stored = info.file_format.value if info.file_format else "tfrecord"
     config.choose(f"The file format of tfds:{name}", stored, formats)
     shards = info.splits[split].file_instructions
     paths, counts = [shard.filename for shard in shards], [shard.examples_in_shard for shard in shards]
-    reader = ExampleReader(f"tfds:{name}:{split}", paths, formats[stored](paths, counts).fetch)  # type: ignore[operator]
+    reader = ExampleReader(f"tfds:{name}:{split}", paths, formats[stored](paths, counts).fetch)
     source = Source(f"tfds:{text}", reader, range(sum(counts)))
     if feature not in classes:
         return source
