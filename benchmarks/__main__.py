@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from absl import app, flags
 
-SUITES = ("steps", "composer", "whole_run", "streaming", "predict", "theory")
+SUITES = ("steps", "composer", "whole_run", "fast_paths", "streaming", "predict", "theory")
 
 flags.DEFINE_integer("rounds", 3, "how many turns each side takes")
 flags.DEFINE_list("cases", [], "for steps: only these, such as convnet21@1 or fastnet@0.5")
-flags.DEFINE_string("train", "tfds:cifar10:train[:4000]", "for whole_run: the labeled images")
-flags.DEFINE_string("test", "tfds:cifar10:test", "for whole_run: the test images")
-flags.DEFINE_string("universum", "tfds:cifar100:train", "for whole_run: the pool")
+flags.DEFINE_string("train", "tfds:cifar10:train[:4000]", "for whole runs: the labeled images")
+flags.DEFINE_string("test", "tfds:cifar10:test", "for whole runs: the test images")
+flags.DEFINE_string("universum", "tfds:cifar100:train", "for whole runs: the pool")
 flags.DEFINE_integer("photos", 4000, "for streaming and predict: how many JPEGs to make")
 
 

@@ -91,5 +91,10 @@ def scratch() -> Iterator[Path]:
         yield Path(folder)
 
 
+def sources(flags: Any) -> dict[str, Any]:
+    """Overrides for cifar10_small's data."""
+    return {f"data.{name}": getattr(flags, name) for name in ("train", "test", "universum")}
+
+
 def show(headers: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
     print(console.table(rows, headers, tablefmt="github"), end="\n\n", flush=True)

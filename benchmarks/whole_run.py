@@ -31,7 +31,7 @@ class Converter:
 
 
 def run(flags: Any) -> None:
-    overrides = {f"data.{name}": getattr(flags, name) for name in ("train", "test", "universum")}
+    overrides = harness.sources(flags)
     with harness.scratch() as folder:
         with harness.Worker(Converter) as converter:
             converter.call("save", overrides, folder / "data.npz")

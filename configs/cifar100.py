@@ -1,10 +1,10 @@
 """Table 3, CIFAR-100 with its 100 fine classes."""
 
-from upr.configs._paper import IN_PLACE_OF_TINY_IMAGES, paper_config
-
-from upr.config import Config, Data
+from upr.config import Config, Data, load_config
 
 
 def get_config() -> Config:
-    data = Data(train="tfds:cifar100:train", test="tfds:cifar100:test", universum="tfds:cifar10:train")
-    return paper_config(data, IN_PLACE_OF_TINY_IMAGES.format("CIFAR-10"))
+    config = load_config("cifar10")
+    config.data = Data(train="tfds:cifar100:train", test="tfds:cifar100:test", universum="tfds:cifar10:train")
+    config.note = config.note.replace("CIFAR-100", "CIFAR-10")
+    return config

@@ -1,27 +1,24 @@
 """Table 3, ImageNet at 64 pixels. The pool is class folders or tars named by WordNet id, and is filtered."""
 
-from upr.configs._paper import paper_config
-
-from upr.config import Config, Data, override
+from upr.config import Config, Data, load_config
 
 
 def get_config() -> Config:
-    data = Data(
+    config = load_config("cifar10")
+    config.data = Data(
         train="tfds:imagenet2012:train",
         test="tfds:imagenet2012:validation",
         universum="data/winter21_whole",
         size=64,
         max_aspect=4.0,
     )
-    note = (
-        "The paper's pool, ImageNet's 2011 release, is no longer offered; by default its Winter 2021 release stands "
-        "in. With a copy of the original, set data.universum to its folder of class tars."
+    config.note = (
+        "The paper's pool, ImageNet's 2011 release, is no longer offered; by default the class tars of image-net.org's "
+        "winter21_whole.tar.gz stand in. With the original, set data.universum to its folder of class tars."
     )
-    changes = {
-        "model.name": "convnet17",
-        "train.steps": 2_500_000,
-        "train.halve_every": 600_000,
-        "train.evaluate_every": 50_000,
-        "test_views": 144,
-    }
-    return override(paper_config(data, note), changes)
+    config.model.name = "convnet17"
+    config.train.steps = 2_500_000
+    config.train.halve_every = 600_000
+    config.train.evaluate_every = 50_000
+    config.test_views = 144
+    return config

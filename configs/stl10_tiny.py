@@ -1,10 +1,9 @@
-"""Table 3, STL-10 Tiny: STL-10 at 32 pixels, with a pool that holds none of its classes."""
+"""Table 3, STL-10 Tiny: STL-10 at 32 pixels, with a pool from elsewhere."""
 
-from upr.configs._paper import IN_PLACE_OF_TINY_IMAGES, paper_config
-
-from upr.config import Config, Data
+from upr.config import Config, Data, load_config
 
 
 def get_config() -> Config:
-    data = Data(train="tfds:stl10:train", test="tfds:stl10:test", universum="tfds:cifar100:train")
-    return paper_config(data, IN_PLACE_OF_TINY_IMAGES.format("CIFAR-100"))
+    config = load_config("cifar10")
+    config.data = Data(train="tfds:stl10:train", test="tfds:stl10:test", universum="tfds:cifar100:train")
+    return config

@@ -112,6 +112,19 @@ def test_class_folders_ignore_what_systems_leave_in_them(tmp_path):
     assert_holds(tmp_path, BY_NAME)
 
 
+def test_a_loose_picture_has_no_class_but_a_loose_licence_is_left_out(toy, tmp_path):
+    folder = toys.write_folders(tmp_path / "train", IMAGES, LABELS)
+    (folder / "LICENSE").write_text("text")
+    config = toys.config(toy, data__train=folder)
+    assert len(datasets.load(config).train) == 9
+    (folder / "loose.png").write_bytes(toys.encoded(IMAGES[0]))
+    with pytest.raises(upr.InputError, match=r"loose\.png has no class"):
+        datasets.load(config)
+    toys.write_folders(tmp_path / "val", IMAGES, LABELS)
+    with pytest.raises(upr.InputError, match="splits"):
+        datasets.load(toys.config(toy, data__train=tmp_path))
+
+
 def test_tars_are_read_in_place(tmp_path):
     members = {
         name: {f"../{i}.png": b"", f"{i}.png": toys.encoded(IMAGES[i])}

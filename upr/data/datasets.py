@@ -13,6 +13,7 @@ from upr.data.images import Frame
 from upr.data.source import Source
 from upr.errors import InputError
 
+_LABELED = ("train", "validation", "test")
 _MEMORY_BYTES = 2**31  # A source up to this size is read once and kept.
 
 
@@ -97,19 +98,36 @@ def split(source: Source, count: int, frame: Frame, *, seed: int = 0) -> tuple[S
     return source.select(np.flatnonzero(~chosen)), source.select(np.flatnonzero(chosen))
 
 
+def _open_labeled(spec: str) -> Source:
+    """A LICENSE beside the class folders has no class, but it is no picture either."""
+    source = sources.open_source(spec)
+    if source.labels is None or not len(strays := np.flatnonzero(source.labels == -1)[:100]):
+        return source
+    _, errors = source.try_read(strays, Frame(1))
+    for position, why in errors.items():
+        console.say(f"Left out {source.name(position)}: {why}.")
+    return source.select(np.delete(np.arange(len(source)), list(errors)))
+
+
+def _open_field(config: Config, name: str) -> Source:
+    try:
+        return (_open_labeled if name in _LABELED else sources.open_source)(getattr(config.data, name))
+    except InputError as error:
+        raise InputError(f"data.{name}: {error} {config.note if name == 'universum' else ''}".strip()) from error
+
+
 def _split_test(source: Source, data: Data) -> tuple[Source, Source]:
     return split(source, math.ceil(data.holdout * len(source)), frame_of(data))
 
 
 def load(config: Config) -> Datasets:
     data, frame, keep = config.data, frame_of(config.data), config.prescription.keep
-    specs = {name: getattr(data, name) for name in ("train", "validation", "test", "unknown")}
-    specs["universum"] = data.universum if config.prescription.share else ""
+    wanted = [*_LABELED, "unknown", *["universum"] * (config.prescription.share > 0)]
     # Everything is opened and checked before anything slow begins.
-    parts = {name: sources.open_source(spec) for name, spec in specs.items() if spec}
+    parts = {name: _open_field(config, name) for name in wanted if getattr(data, name)}
     labels.check_classes(parts["train"])
     class_names = parts["train"].class_names
-    for name in parts.keys() & {"train", "validation", "test"}:
+    for name in filter(parts.__contains__, _LABELED):
         parts[name] = labels.matched(parts[name], class_names)
     for name, part in reversed(parts.items()):
         parts[name] = universum(part, data, class_names) if name == "universum" else ready(part, data)
@@ -128,7 +146,7 @@ def load(config: Config) -> Datasets:
 
 def labeled(spec: str, data: Data, class_names: tuple[str, ...]) -> Source:
     """A source of known images, with a trained run's labels."""
-    return ready(labels.matched(sources.open_source(spec), class_names), data)
+    return ready(labels.matched(_open_labeled(spec), class_names), data)
 
 
 def test_set(config: Config, class_names: tuple[str, ...], fingerprint: str) -> Source:

@@ -30,6 +30,8 @@ def check_classes(source: Source) -> None:
     names = source.class_names
     if len(np.unique(of(source))) < 2:
         raise InputError(f"{source.spec} has images of only one class, {names[of(source)[0]]}; give two or more.")
+    if {name.lower() for name in names} <= {"train", "val", "valid", "validation", "test"}:
+        raise InputError(f"{source.spec} holds splits ({', '.join(names)}), not classes; give its train folder.")
     if NONE_OF_THE_ABOVE in names:
         raise InputError(f"{source.spec} has a class named {NONE_OF_THE_ABOVE}; give its images as data.universum.")
     if len(set(names)) < len(names):

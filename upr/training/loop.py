@@ -85,7 +85,8 @@ def fit(trainer: Trainer, folder: Path, log: Log) -> None:
             if not finite:
                 kept = f"The checkpoint of step {writer.latest()} is kept" if writer.latest() else "Nothing was saved"
                 raise Diverged(
-                    f"The loss or the weights became non-finite by step {step}. {kept}; lower train.learning_rate."
+                    f"The loss or the weights became non-finite by step {step}. {kept}; "
+                    "try a lower train.learning_rate in a new folder."
                 )
             if train.evaluate_every and step % train.evaluate_every == 0 and step < train.steps and not stop:
                 record[name] = trainer.scorer.outputs(trainer.variables, watched).error(watched)

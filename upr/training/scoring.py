@@ -93,7 +93,7 @@ class Scorer:
     def _map(
         self, compute: Callable[[list[Pixels]], Any], source: Source, zooms: Iterable[float], *, strict: bool = True
     ) -> Iterator[tuple[Any, dict[int, str]]]:
-        """`compute` of each batch at each zoom. It runs on the reading threads, since XLA gives a narrow layer one core."""
+        """`compute` of each batch at each zoom. It runs on the reading threads: XLA gives a narrow layer one core."""
         frames = [Frame(round(zoom * self.frame.side), self.frame.max_aspect) for zoom in zooms]
         parts, turns = spans(len(source), self.batch_size), threading.Semaphore(_BATCHES_AT_ONCE)
 

@@ -52,8 +52,10 @@ def _start(variables: Any, optimizer: optax.GradientTransformation) -> State:
 
 
 def start(variables: Any, optimizer: optax.GradientTransformation, mesh: Mesh) -> State:
+    """Consumes `variables`."""
     replicated = NamedSharding(mesh, PartitionSpec())
-    return jax.jit(lambda v: _start(v, optimizer), out_shardings=replicated)(meshes.replicate(variables, mesh))
+    begin = jax.jit(lambda variables: _start(variables, optimizer), out_shardings=replicated, donate_argnums=0)
+    return begin(meshes.replicate(variables, mesh))
 
 
 def shapes(network: Network, side: int, optimizer: optax.GradientTransformation) -> State:
