@@ -1,4 +1,4 @@
-"""python -m benchmarks.timm_predict FOLDER OUTPUT classifies class folders with timm's ResNet-18 and a DataLoader."""
+"""python -m benchmarks.timm_predict FOLDER OUTPUT classifies class folders with timm's ResNet-50 and a DataLoader."""
 
 import os
 import sys
@@ -12,7 +12,7 @@ from benchmarks import torch_nets
 
 def main(folder: str, output: str) -> None:
     device = torch_nets.device()
-    net = timm.create_model("resnet18.a1_in1k", pretrained=True).eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    net = timm.create_model("resnet50.a1_in1k", pretrained=True).eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     images = datasets.ImageFolder(folder, timm.data.create_transform(**timm.data.resolve_model_data_config(net)))
     with torch.inference_mode(), open(output, "w") as file:
         for batch, _ in torch.utils.data.DataLoader(images, 16, num_workers=os.cpu_count() or 1):

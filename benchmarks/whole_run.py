@@ -12,8 +12,8 @@ from benchmarks import harness
 
 TARGET = 25.0
 UPR_STEPS = (200, 250, 300, 400, 600)
-PEER_STEPS = (300, 450, 700, 1000, 1500)
-PEER_RATE = 0.03
+PEER_STEPS = (450, 700, 1000, 1500, 2200)
+PEER_RATE = 0.03  # The best of 0.01, 0.03 and 0.1 in short runs on validation images.
 
 
 class Converter:

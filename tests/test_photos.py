@@ -27,7 +27,13 @@ def photos(tmp_path_factory):
     (folder / "labeled/red/broken.jpg").write_bytes(b"broken")
     toys.write_folders(folder / "pool", toys.noise(20, 0, (50, 40)), [0] * 20, ["nested/deeper"])
     settings = {"data.train": folder / "labeled", "data.universum": folder / "pool", "model.weights": folder}
-    return settings | {"model.width": 1 / 8, "data.size": 32, "train.steps": 150, "train.learning_rate": 0.03}, tensors
+    return settings | {
+        "model.name": "resnet18",
+        "model.width": 1 / 8,
+        "data.size": 32,
+        "train.steps": 150,
+        "train.learning_rate": 0.03,
+    }, tensors
 
 
 def first_kernel(folder):
