@@ -10,6 +10,7 @@ SUITES = ("steps", "composer", "whole_run", "fast_paths", "streaming", "predict"
 
 flags.DEFINE_integer("rounds", 3, "how many turns each side takes")
 flags.DEFINE_list("cases", [], "for steps: only these, such as convnet21@1 or fastnet@0.5")
+flags.DEFINE_list("works", ["train", "infer"], "for steps: what to time")
 flags.DEFINE_string("train", "tfds:cifar10:train[:4000]", "for whole runs: the labeled images")
 flags.DEFINE_string("test", "tfds:cifar10:test", "for whole runs: the test images")
 flags.DEFINE_string("universum", "tfds:cifar100:train", "for whole runs: the pool")

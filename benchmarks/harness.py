@@ -49,10 +49,12 @@ def timed(function: Callable[[], Any]) -> float:
     return time.perf_counter() - began
 
 
-def take_turns(sides: Mapping[str, Callable[[int], float]], rounds: int) -> dict[str, tuple[float, float]]:
+def take_turns(
+    sides: Mapping[str, Callable[[int], float]], rounds: int, *, turn: float = 0.4
+) -> dict[str, tuple[float, float]]:
     """Each side's first call and its median call, in seconds. A side takes a count of calls and returns their time."""
     first = {name: side(1) for name, side in sides.items()}
-    counts = {name: math.ceil(0.4 / side(1)) for name, side in sides.items()}
+    counts = {name: math.ceil(turn / side(1)) for name, side in sides.items()}
     times: dict[str, list[float]] = {name: [] for name in sides}
     for _ in range(rounds):
         for name, side in sides.items():

@@ -13,6 +13,7 @@ CASES = [
     *(Case("convnet9", width) for width in (1, 1 / 8)),
     Case("fastnet", 0.5, batch=128),
 ]
+_TURN = {"train": 0.4, "infer": 1.2}  # Seconds. Inference must fill every thread with several batches.
 _STOCK = {"eager": (False, False), "compile": (True, False)}
 _SAME_HEAP = {"eager, upr's heap": (False, True), "compile, upr's heap": (True, True)}
 
@@ -33,13 +34,16 @@ def run(flags: Any) -> None:
         for case in (case for case in CASES if not flags.cases or str(case) in flags.cases):
             operations = dict(zip(("train", "infer"), machine.call("operations", case), strict=True))
             for precision, rate in rates.items():
+                works = [work for work in flags.works if work == "train" or precision == "float32"]  # As upr infers.
+                if not works:
+                    continue
                 with contextlib.ExitStack() as stack:
                     sides = {"upr": stack.enter_context(harness.Worker(Upr, case, {"train.precision": precision}))}
                     for name, mode in modes.items():
                         sides[name] = stack.enter_context(harness.Worker(Torch, case, precision, *mode))
-                    for work in ("train", "infer") if precision == "float32" else ("train",):  # upr infers in float32.
+                    for work in works:
                         calls = {name: functools.partial(side.call, work) for name, side in sides.items()}
-                        measured = harness.take_turns(calls, flags.rounds)
+                        measured = harness.take_turns(calls, flags.rounds, turn=_TURN[work])
                         median = {name: seconds for name, (_, seconds) in measured.items()}
                         row = [
                             str(case),
