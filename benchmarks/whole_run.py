@@ -11,8 +11,8 @@ import upr
 from benchmarks import harness
 
 TARGET = 25.0
-UPR_STEPS = (200, 250, 300, 400, 600)
-PEER_STEPS = (450, 700, 1000, 1500, 2200)
+UPR_STEPS = (200, 250, 300, 400)
+PEER_STEPS = (450, 700, 1000, 1500)
 PEER_RATE = 0.03  # The best of 0.01, 0.03 and 0.1 in short runs on validation images.
 
 
@@ -52,13 +52,16 @@ def run(flags: Any) -> None:
             return seconds, peak, float(output.split()[-1])
 
         sides, rows, reached = {"upr": (ours, UPR_STEPS), "Outlier Exposure": (theirs, PEER_STEPS)}, [], {}
+        longest = {}
         for rung in range(len(UPR_STEPS)):
             for name in [name for name in sides if name not in reached]:
                 side, ladder = sides[name]
                 seconds, peak, error = side(ladder[rung])
                 rows.append([name, str(ladder[rung]), f"{error:.2f}", f"{seconds:.0f}", f"{peak:.1f}"])
+                longest[name] = seconds
                 if error <= TARGET:
                     reached[name] = seconds
     harness.show(["side", "steps", "test error, %", "seconds", "peak GiB"], sorted(rows, key=lambda row: row[0]))
-    if len(reached) == len(sides):
-        print(f"Ratio of the times to {TARGET:g}%: {reached['Outlier Exposure'] / reached['upr']:.2f}")
+    if "upr" in reached:
+        bound = "" if "Outlier Exposure" in reached else "more than "
+        print(f"Ratio of the times to {TARGET:g}%: {bound}{longest['Outlier Exposure'] / reached['upr']:.1f}")

@@ -204,6 +204,10 @@ def test_a_split_is_stratified_and_keeps_copies_together(sizes):
     np.testing.assert_allclose(np.bincount(held.labels, minlength=len(sizes)) / 2, np.array(sizes) / 4, atol=1.5)
 
 
+def test_a_sample_is_the_same_in_every_release():
+    assert arrays.from_arrays("many", np.zeros((1000, 1, 1), np.uint8)).sample(4).rows.tolist() == [137, 428, 650, 886]
+
+
 def test_moments_are_the_labeled_sets_and_ignore_the_blank_canvas():
     images = toys.coloured(9, 0, (12, 18))[0]
     source = arrays.from_arrays("wide", images)

@@ -124,10 +124,14 @@ class Source:
         return dataclasses.replace(self, loaded=(frame, self.pixels(frame)))
 
     def sample(self, count: int) -> "Source":
-        """At most `count` images, drawn the same way every time."""
+        """At most `count` images, one from each stretch of the source.
+
+        Stored fingerprints rest on the choice, so it comes from the generator whose stream NumPy never changes.
+        """
         if len(self) <= count:
             return self
-        return self.select(np.sort(np.random.default_rng(0).choice(len(self), count, replace=False)))
+        edges = np.arange(count + 1) * len(self) // count
+        return self.select(edges[:-1] + (np.random.RandomState(0).random_sample(count) * np.diff(edges)).astype(int))
 
 
 def numbered(names: Sequence[str | None]) -> tuple[np.ndarray, tuple[str, ...]]:
