@@ -204,6 +204,12 @@ def test_a_split_is_stratified_and_keeps_copies_together(sizes):
     np.testing.assert_allclose(np.bincount(held.labels, minlength=len(sizes)) / 2, np.array(sizes) / 4, atol=1.5)
 
 
+@pytest.mark.parametrize(("labeled", "held_out"), [(56, 0), (57, 19), (117, 39), (245, 59), (2000, 300)])
+def test_enough_images_are_held_out_for_a_steady_threshold(toy, tmp_path, labeled, held_out):
+    train = toys.save(tmp_path / "train.npz", *toys.coloured(labeled, 0))
+    assert len(datasets.load(toys.config(toy, data__train=train, prescription__keep=0.95)).validation or ()) == held_out
+
+
 def test_a_sample_is_the_same_in_every_release():
     assert arrays.from_arrays("many", np.zeros((1000, 1, 1), np.uint8)).sample(4).rows.tolist() == [137, 428, 650, 886]
 

@@ -6,10 +6,9 @@ from fractions import Fraction
 import numpy as np
 
 
-def images_needed(keep: float) -> int:
-    """The fewest held-out images that can guarantee to keep this share."""
-    share = Fraction(str(keep))
-    return math.ceil(share / (1 - share))
+def images_needed(keep: float, *, rank: int = 1) -> int:
+    """The fewest held-out images whose `rank`-th lowest score guarantees to keep this share."""
+    return math.ceil(rank / (1 - Fraction(str(keep)))) - 1
 
 
 def conformal_threshold(scores: np.ndarray, keep: float) -> float:

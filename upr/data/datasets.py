@@ -120,6 +120,12 @@ def _split_test(source: Source, data: Data) -> tuple[Source, Source]:
     return split(source, math.ceil(data.holdout * len(source)), frame_of(data))
 
 
+def _calibration_count(labeled: int, keep: float, holdout: float) -> int:
+    """Enough, if a third of the images allows, that one or two odd ones do not decide the threshold; 0 if too few."""
+    affordable = [count for rank in (1, 2, 3) if (count := metrics.images_needed(keep, rank=rank)) <= labeled / 3]
+    return max(*affordable, math.ceil(holdout * labeled)) if affordable else 0
+
+
 def load(config: Config) -> Datasets:
     data, frame, keep = config.data, frame_of(config.data), config.prescription.keep
     wanted = [*_LABELED, "unknown", *["universum"] * (config.prescription.share > 0)]
@@ -137,8 +143,7 @@ def load(config: Config) -> Datasets:
         console.say(f"No data.test was given, so {len(parts['test']):,} labeled images are held out for testing.")
     if "validation" in parts:
         parts["validation"] = identity.held_out(parts["validation"], frame, Datasets(frame, **parts).marks())
-    elif keep and (needed := metrics.images_needed(keep)) <= len(parts["train"]) / 3:
-        count = max(needed, math.ceil(data.holdout * len(parts["train"])))
+    elif keep and (count := _calibration_count(len(parts["train"]), keep, data.holdout)):
         parts["train"], parts["validation"] = split(parts["train"], count, frame)
         console.say(f"{len(parts['validation']):,} labeled images are held out to set the threshold.")
     return Datasets(frame, **parts)
