@@ -108,7 +108,7 @@ def test_a_run_that_is_stopped_and_killed_ends_bit_for_bit_like_an_unbroken_one(
     upr.train(toys.config(toy, **changes), tmp_path / "unbroken")
 
     def saved():
-        return max((int(path.name) for path in broken.glob("checkpoints/*") if path.name.isdecimal()), default=0)
+        return max(run.saved_steps(broken), default=0)
 
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGKILL):
         before, process = saved(), toys.start(toys.flags(toy, broken, **changes))

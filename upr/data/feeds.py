@@ -51,8 +51,7 @@ def read_slots(data: Datasets, universum: np.ndarray, row: np.ndarray) -> Pixels
     pixels = data.frame.blank(len(row))
     for source, chosen in ((data.train, ~universum), (data.universum, universum)):
         if source and chosen.any():
-            for whole, part in zip(pixels, source.read(row[chosen], data.frame), strict=True):
-                whole[chosen] = part
+            pixels.put(chosen, source.read(row[chosen], data.frame))
     return pixels
 
 

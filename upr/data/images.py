@@ -34,6 +34,10 @@ class Pixels(NamedTuple):
     def take(self, rows: Any) -> "Pixels":
         return Pixels(*(field[rows] for field in self))
 
+    def put(self, rows: np.ndarray, pixels: "Pixels") -> None:
+        for whole, part in zip(self, pixels, strict=True):
+            whole[rows] = part
+
     def upright(self, row: int) -> np.ndarray:
         image = self.canvas[row, :, : self.length[row]]
         return image.swapaxes(0, 1) if self.tall[row] else image

@@ -12,6 +12,7 @@ from upr.data.images import Frame, Picture, Pixels, Unreadable
 from upr.errors import InputError
 
 T = TypeVar("T")
+_BATCH = 256
 
 
 class Reader(Protocol):
@@ -107,17 +108,16 @@ class Source:
             raise InputError(f"Cannot read {self.name(position)}: {why}. `upr prepare` leaves such files out.")
         return pixels
 
-    def batches(self, frame: Frame, size: int = 256) -> Iterator[Pixels]:
-        return prefetched(lambda index: self.read(index, frame), spans(len(self), size))
+    def batches(self, frame: Frame) -> Iterator[Pixels]:
+        return prefetched(lambda index: self.read(index, frame), spans(len(self), _BATCH))
 
     def pixels(self, frame: Frame) -> Pixels:
         """All the images."""
         if self.loaded and self.loaded[0] == frame:
             return self.loaded[1]
         pixels = frame.blank(len(self))
-        for index, batch in zip(spans(len(self), 256), self.batches(frame), strict=True):
-            for whole, part in zip(pixels, batch, strict=True):
-                whole[index] = part
+        for index, batch in zip(spans(len(self), _BATCH), self.batches(frame), strict=True):
+            pixels.put(index, batch)
         return pixels
 
     def in_memory(self, frame: Frame) -> "Source":

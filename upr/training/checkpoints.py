@@ -16,7 +16,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from upr import console
 from upr import mesh as meshes
 from upr.errors import InputError
-from upr.training.run import CHECKPOINTS
+from upr.training.run import CHECKPOINTS, saved_steps
 from upr.training.state import State
 
 
@@ -41,11 +41,6 @@ def _inspect(items: dict[str, Any]) -> tuple[jax.Array, dict[str, jax.Array]]:
     return finite, {name: jnp.stack(_checksums(item)) for name, item in items.items()}
 
 
-def _steps(folder: Path) -> list[int]:
-    """Newest first. Orbax gives a checkpoint its number only once it is whole."""
-    return sorted((int(path.name) for path in (folder / CHECKPOINTS).glob("*") if path.name.isdecimal()), reverse=True)
-
-
 @contextlib.contextmanager
 def _silenced() -> Iterator[None]:
     """Orbax and asyncio log a traceback for each array that they cannot read."""
@@ -62,7 +57,7 @@ def _restore(folder: Path, shapes: dict[str, Any], mesh: Mesh) -> tuple[int, dic
     sharding = NamedSharding(mesh, PartitionSpec())
     targets = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), shapes)
     wanted = {name: ocp.args.StandardRestore(target) for name, target in targets.items()}
-    steps = _steps(folder)
+    steps = saved_steps(folder)
     for step in steps:
         path = folder.resolve() / CHECKPOINTS / str(step)
         try:
@@ -93,11 +88,11 @@ def restore_variables(folder: Path, shapes: Any, mesh: Mesh) -> tuple[int, Any]:
 
 def resume(folder: Path, shapes: State, mesh: Mesh) -> State | None:
     """The state to go on from, or None for a new run. Damaged checkpoints that are newer are deleted."""
-    if not _steps(folder):
+    if not saved_steps(folder):
         return None
     step, items = _restore(folder, _items(shapes), mesh)
     meshes.gather(step)  # No host is still reading.
-    for damaged in _steps(folder) if meshes.is_leader() else ():
+    for damaged in saved_steps(folder) if meshes.is_leader() else ():
         if damaged > step:
             shutil.rmtree(folder / CHECKPOINTS / str(damaged))
     progress = items["progress"]

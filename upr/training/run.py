@@ -72,6 +72,11 @@ def read(folder: Path) -> Run:
     )
 
 
+def saved_steps(folder: Path) -> list[int]:
+    """Newest first. Orbax gives a checkpoint its number only once it is whole."""
+    return sorted((int(path.name) for path in (folder / CHECKPOINTS).glob("*") if path.name.isdecimal()), reverse=True)
+
+
 def _different(folder: Path, what: str) -> InputError:
     return InputError(f"{folder} holds a different run ({what}); give another --workdir, or delete that folder.")
 
@@ -84,7 +89,7 @@ def earlier(folder: Path, settings: config.Config) -> Run | None:
                 raise InputError(f"{folder} is not a run's folder but has a {name} of its own; give another --workdir.")
         return None
     run = read(folder)
-    if not (folder / RESULTS).exists() and not any(path.name.isdecimal() for path in (folder / CHECKPOINTS).glob("*")):
+    if not (folder / RESULTS).exists() and not saved_steps(folder):
         return None
     old, new = config.flatten(run.config), config.flatten(settings)
     # Halving does not depend on the last step, so such a run can be made longer.
