@@ -35,7 +35,7 @@ class Upr:
         from upr.data.datasets import Datasets
         from upr.data.images import Frame
         from upr.data.readers import arrays
-        from upr.training import run, trainer
+        from upr.training import setup, trainer
 
         shape = {
             "model.name": case.name,
@@ -48,7 +48,7 @@ class Upr:
         images = np.random.default_rng(0).integers(0, 256, (4000, case.side, case.side, 3), np.uint8)
         source = arrays.from_arrays("random", images, np.arange(len(images)) % case.classes)
         data = Datasets(Frame(case.side), source, source, universum=source if config.prescription.share else None)
-        described = run.Run(config, source.class_names, trainer.moments_for(config, data), {})
+        described = setup.describe(config, data)
         self.trainer = trainer.Trainer(described, data, mesh.make(jax.devices()[:1]))
 
     def train(self, steps: int) -> float:

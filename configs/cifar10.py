@@ -8,7 +8,7 @@ def get_config() -> Config:
         note=(
             "The paper's pool, 80 Million Tiny Images, was withdrawn; by default CIFAR-100 stands in, so this is an "
             "analogue of Table 3. With the original, set data.universum to tiny_images.bin and data.exclude to its "
-            "list of CIFAR's rows."
+            "list of CIFAR's rows. As in the paper, the pool is not cleaned."
         ),
         data=Data(train="tfds:cifar10:train", test="tfds:cifar10:test", universum="tfds:cifar100:train"),
         augmentation=Augmentation(flip="random", scale=1.2),

@@ -14,7 +14,8 @@ def get_config() -> Config:
     )
     config.note = (
         "The paper's pool, ImageNet's 2011 release, is no longer offered; by default the class tars of image-net.org's "
-        "winter21_whole.tar.gz stand in. With the original, set data.universum to its folder of class tars."
+        "winter21_whole.tar.gz stand in. With the original, set data.universum to its folder of class tars. "
+        "As in the paper, the pool is filtered by class but not cleaned."
     )
     config.model.name = "convnet17"
     config.train.steps = 2_500_000

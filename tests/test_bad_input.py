@@ -15,7 +15,7 @@ def _nothing_compiles(trained):
     compiled = []
 
     def listen(event, *_, **__):
-        if "compile" in event:
+        if "backend_compile" in event:
             compiled.append(event)
 
     jax.monitoring.register_event_duration_secs_listener(listen)
@@ -90,6 +90,18 @@ def test_validation_must_not_overlap_training(toy, tmp_path, refused):
 def test_a_run_of_a_newer_format_is_refused(copied, refused):
     files.write_json(copied / "run.json", files.read_json(copied / "run.json") | {"format": 99})
     assert "format 99" in refused("evaluate", f"--workdir={copied}")
+
+
+@pytest.mark.parametrize("name", ["run.json", "results.json"])
+@pytest.mark.parametrize("content", ["", "[]", '{"format": 1}'])
+def test_a_damaged_file_of_a_run_is_named(toy, copied, refused, name, content):
+    (copied / name).write_text(content)
+    assert f"{name} is damaged" in refused(*toys.flags(toy, copied))
+
+
+def test_a_model_too_large_for_memory_is_refused_before_it_is_made(toy, tmp_path):
+    with pytest.raises(upr.InputError, match=r"GiB, and a device has .*; lower model\.width"):
+        upr.train(toys.config(toy, model__width=3000), tmp_path)
 
 
 def test_commands_name_what_they_lack(tmp_path, refused):

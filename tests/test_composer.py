@@ -95,6 +95,14 @@ def test_alternate_flips_mirror_each_image_every_other_epoch():
     assert 0 < np.all(first == images, axis=(1, 2, 3)).sum() < 16
 
 
+def test_cutout_blanks_one_square_anywhere():
+    inputs, _ = composed(np.full((1, 12, 12, 3), 255, np.uint8), 1, Augmentation(scale=1.0, cutout=4), batch_size=300)
+    blank = inputs[..., 0] == 0
+    rows, columns = blank.any(axis=2), blank.any(axis=1)
+    np.testing.assert_array_equal(blank, rows[:, :, None] & columns[:, None, :])
+    assert set(rows.sum(axis=1)) == {2, 3, 4} and blank.any(axis=0).all()
+
+
 def test_scales_are_log_uniform_and_small_images_land_anywhere_on_zeros():
     inputs, _ = composed(np.full((1, 32, 32, 3), 255, np.uint8), 1, Augmentation(), batch_size=2000)
     np.testing.assert_allclose(inputs, 255 * (inputs > 0), atol=1e-3)

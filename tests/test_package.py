@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 import upr
-from upr import config, experiment
+from upr import config
+from upr.training import setup
 
 ROOT = Path(__file__).parents[1]
 # A module imports only from its own line and those below it.
@@ -13,6 +14,7 @@ LAYERS = [
     {"main", "commands"},
     {"studies"},
     {"experiment"},
+    {"audit"},
     {"inference"},
     {"training"},
     {"data"},
@@ -34,18 +36,18 @@ def test_imports_point_one_way():
 
 
 def test_the_wheel_lists_every_package():
-    setup = configparser.ConfigParser()
-    setup.read(ROOT / "setup.cfg")
+    listed = configparser.ConfigParser()
+    listed.read(ROOT / "setup.cfg")
     folders = {path.parent.relative_to(ROOT) for top in ("upr", "configs") for path in (ROOT / top).rglob("*.py")}
     packages = {".".join(folder.parts).replace("configs", "upr.configs") for folder in folders}
-    assert set(setup["options"]["packages"].split()) == packages
+    assert set(listed["options"]["packages"].split()) == packages
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "configs").glob("[!_]*.py")))
 def test_shipped_configs_are_valid_from_any_folder(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     paths = {"data.train": "a", "data.universum": "b"} if name == "photos" else {}
-    assert experiment.checked(upr.load_config(f"configs/{name}.py", paths)) == upr.load_config(name, paths)
+    assert setup.checked(upr.load_config(f"configs/{name}.py", paths)) == upr.load_config(name, paths)
 
 
 def test_the_manual_describes_every_field():

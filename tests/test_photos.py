@@ -8,6 +8,7 @@ import upr
 from tests import toys
 from upr import models
 from upr.training import state
+from upr.training.scoring import Scorer
 
 NAMES = {"kernel": "weight", "scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
 
@@ -55,6 +56,29 @@ def test_two_folders_give_a_calibrated_classifier_on_a_frozen_backbone(photos, t
     with pytest.raises(upr.InputError, match="has changed since"):
         classifier.evaluate()
     added.unlink()
+
+
+def test_pretrained_features_sort_the_pool_once_and_other_weights_are_another_run(photos, tmp_path, monkeypatch):
+    settings, tensors = photos
+    pool = toys.save(
+        tmp_path / "pool.npz", np.concatenate([toys.noise(60, 5, (40, 50)), toys.coloured(60, 6, (40, 50))[0]])
+    )
+    config, counts, features = (
+        upr.load_config("photos", settings | {"data.universum": pool, "compare": True}),
+        [],
+        Scorer.features,
+    )
+    monkeypatch.setattr(Scorer, "features", lambda *arguments: counts.append(len(arguments[2])) or features(*arguments))
+    results = upr.train(config, tmp_path / "run", devices=jax.devices()[:1])
+    decisions = np.load(tmp_path / "run/cleaning.npz")["decisions"]
+    assert results["in_class_share"] == pytest.approx(0.5, abs=0.15) and sum(counts) == 90 + 120
+    assert np.mean(decisions[:60] == -1) > 0.9 > 0.2 > np.mean(decisions[60:] == -1)
+    assert np.mean(decisions[60:] == np.resize([2, 1, 0], 60)) > 0.6
+
+    safetensors.numpy.save_file(tensors | {"bn1.bias": tensors["bn1.bias"] + 1}, tmp_path / "model.safetensors")
+    config.model.weights = str(tmp_path)
+    with pytest.raises(upr.InputError, match="other pretrained weights"):
+        upr.train(config, tmp_path / "run")
 
 
 def test_fine_tuning_moves_the_backbone_and_few_images_give_no_threshold(photos, tmp_path, capsys):

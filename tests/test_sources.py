@@ -1,9 +1,12 @@
+import contextlib
+import io
 import os
+import tarfile
 import unicodedata
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import upr
@@ -72,6 +75,61 @@ def test_damaged_files_are_refused(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(upr.InputError, match=name):
         open_source(tmp_path / name)
+
+
+@given(
+    st.sampled_from(["a.npy", "a.npz", "a.tar"]),
+    st.lists(st.tuples(st.integers(0, 400), st.integers(0, 255)), max_size=4),
+)
+@settings(max_examples=300)
+def test_any_damage_to_an_array_or_a_tar_is_read_or_refused(tmp_path_factory, name, changes):
+    file, images = io.BytesIO(), np.zeros((2, 4, 4, 3), np.uint8)
+    np.save(file, images) if name == "a.npy" else np.savez_compressed(file, images=images, labels=[0, 1])
+    content = bytearray(toys.tar({"é/a.png": toys.encoded(images[0])}) if name == "a.tar" else file.getvalue())
+    for position, value in changes:
+        content[position % len(content)] = value
+    (path := tmp_path_factory.getbasetemp() / name).write_bytes(content)
+    with contextlib.suppress(upr.InputError):
+        assert open_source(path).try_read(np.arange(1), Frame(4))[0].canvas.shape == (1, 4, 4, 3)
+
+
+def test_archives_and_arrays_over_their_limits_are_refused_from_their_headers(tmp_path, monkeypatch):
+    header = tarfile.TarInfo("huge.png")
+    header.size = 2**30 + 512
+    (tmp_path / "a.tar").write_bytes(header.tobuf())
+    np.lib.format.open_memmap(tmp_path / "a.npy", "w+", np.uint8, (1, 13_000, 13_000))
+    np.savez_compressed(tmp_path / "a.npz", images=np.zeros((1000, 32, 32), np.uint8))
+    monkeypatch.setattr("upr.data.readers.arrays.MAX_NPZ_BYTES", 10**6)
+    for name, cause in (("a.tar", "limit of 1 GiB"), ("a.npy", "150,000,000 pixels"), ("a.npz", "unpacks to")):
+        with pytest.raises(upr.InputError, match=cause):
+            open_source(tmp_path / name)
+
+
+def test_a_tar_member_with_a_path_outside_is_only_read(tmp_path):
+    (tmp_path / "in").mkdir()
+    picture = toys.encoded(toys.noise(1, 0)[0])
+    (tmp_path / "in/a.tar").write_bytes(
+        toys.tar({"../up.png": picture, f"{tmp_path}/root.png": picture, "a.png": picture})
+    )
+    source = datasets.ready(open_source(tmp_path / "in/a.tar"), upr.Config().data)
+    assert len(source) == 2 and {path.name for path in tmp_path.rglob("*")} == {"in", "a.tar"}
+
+
+def test_joined_sources_read_as_one_and_notice_a_change_in_any_part(tmp_path):
+    images, data = toys.noise(9, 0), upr.load_config("cifar10_small", {"data.size": 12}).data
+    folder = toys.write_folders(tmp_path / "a + b", images[:3], [0] * 3)
+    assert len(open_source(folder)) == 3
+    folder = folder.rename(tmp_path / "a")
+    for rest in (images[3:], images[3:] ^ 1):
+        source = open_source(f"{folder}[1:] + {toys.save(tmp_path / 'b.npz', rest)}[:4]")
+        np.testing.assert_array_equal(datasets.ready(source, data).pixels(Frame(12)).canvas, [*images[1:3], *rest[:4]])
+    assert (source.name(1), source.name(2)) == (f"{folder}/red/0002.png", f"{tmp_path}/b.npz[0]")
+
+
+def test_noise_is_uniform_and_each_image_depends_only_on_its_row():
+    whole, part = (open_source(spec).pixels(Frame(32)).canvas for spec in ("noise:20", "noise:99[5:7]"))
+    np.testing.assert_array_equal(whole[5:7], part)
+    assert whole.std() == pytest.approx(73.9, abs=1) and not np.array_equal(whole[0], whole[1])
 
 
 def test_bin_files_are_column_major_and_stl10_is_area_averaged(tmp_path):

@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import shutil
@@ -16,7 +17,7 @@ from upr import mesh
 from upr.data import datasets, feeds, source
 from upr.errors import Diverged
 from upr.main import main
-from upr.training import run, trainer
+from upr.training import run, setup, trainer
 
 
 def test_a_run_learns_and_leaves_its_results_logs_and_pictures(trained):
@@ -43,7 +44,7 @@ def test_a_run_learns_and_leaves_its_results_logs_and_pictures(trained):
 def advanced(config, devices, calls):
     """The flat variables before and after the given calls, and the universum's count."""
     data = datasets.load(config)
-    described = run.Run(config, toys.CLASSES, trainer.moments_for(config, data), {})
+    described = setup.describe(config, data)
     with trainer.Trainer(described, data, mesh.make(jax.devices()[:devices])) as training:
         before = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(training.state.variables)])
         for count in calls:
@@ -167,6 +168,21 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(toy,
         upr.train(toys.config(toy), tmp_path)
     assert not (tmp_path / "results.json").exists()
     assert upr.load(tmp_path).model.step == 20 and np.isfinite(toys.weights(tmp_path)).all()
+
+
+def test_a_reader_that_dies_mid_stream_stops_the_run_and_it_resumes_the_same(toy, trained, tmp_path, monkeypatch):
+    calls, read_slots, config = itertools.count(), feeds.read_slots, toys.config(toy, data__resident_gib=0)
+
+    def dying(*arguments):
+        if next(calls) == 33:
+            raise OSError("Input/output error")
+        return read_slots(*arguments)
+
+    monkeypatch.setattr(feeds, "read_slots", dying)
+    with pytest.raises(OSError, match="Input/output error"):
+        upr.train(config, tmp_path)
+    assert upr.train(config, tmp_path)["resumed_from"] == 20
+    np.testing.assert_allclose(toys.weights(tmp_path), toys.weights(trained), atol=0.02)
 
 
 def test_a_run_with_the_papers_schedule_can_be_made_longer(toy, tmp_path):

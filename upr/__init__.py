@@ -8,12 +8,25 @@ from upr.errors import InputError
 
 if TYPE_CHECKING:
     from upr import losses, theory
+    from upr.audit.report import audit_pool
     from upr.experiment import train
     from upr.inference.classifier import Classifier, Prediction, load
+    from upr.studies.grid import Sweep
+    from upr.studies.report import report
+    from upr.studies.sweep import run_sweep
 
-__all__ = ["Classifier", "Config", "InputError", "Prediction", "load", "load_config", "losses", "theory", "train"]
+__all__ = [
+    "Classifier", "Config", "InputError", "Prediction", "Sweep", "audit_pool", "load", "load_config", "losses",
+    "report", "run_sweep", "theory", "train",
+]  # fmt: skip
 
-_HOMES = {"train": "experiment"} | dict.fromkeys(("Classifier", "Prediction", "load"), "inference.classifier")
+_HOMES = {
+    "audit_pool": "audit.report",
+    "train": "experiment",
+    "Sweep": "studies.grid",
+    "report": "studies.report",
+    "run_sweep": "studies.sweep",
+} | dict.fromkeys(("Classifier", "Prediction", "load"), "inference.classifier")
 
 
 def __getattr__(name: str) -> Any:

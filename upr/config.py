@@ -41,6 +41,7 @@ class Augmentation:
     flip: str = "random"
     scale: float = 1.2
     shift: int = 0
+    cutout: int = 0
 
 
 @dataclasses.dataclass(slots=True)
@@ -48,13 +49,17 @@ class Prescription:
     method: str = "dustbin"
     p: float = 0.2
     tau: float = 0.0
-    clean: str = "off"
+    clean: str = "auto"
     keep: float = 0.0
 
     @property
     def share(self) -> float:
         """The probability that a slot holds a universum image."""
         return 0.0 if self.method == "none" else self.p
+
+    @property
+    def cleans(self) -> bool:
+        return self.share > 0 and self.clean == "auto"
 
 
 @dataclasses.dataclass(slots=True)
@@ -91,6 +96,11 @@ class Config:
     prescription: Prescription = dataclasses.field(default_factory=Prescription)
     model: Model = dataclasses.field(default_factory=Model)
     train: Train = dataclasses.field(default_factory=Train)
+
+
+SOURCES = ("data.train", "data.validation", "data.test", "data.universum", "data.unknown")
+# Without a pool these have no effect.
+POOL_FIELDS = ("prescription.p", "prescription.clean", "data.universum", "data.universum_limit")
 
 
 def flatten(config: Any, prefix: str = "") -> dict[str, Any]:
@@ -187,13 +197,14 @@ def validated(config: Config) -> Config:
         if isinstance(value, int | float) and name != "prescription.tau" and value < least:
             raise InputError(f"{name} is {value}; give {least} or more.")
     choose("prescription.method", config.prescription.method, PRESCRIPTIONS)
-    choose("prescription.clean", config.prescription.clean, ("off",))
+    choose("prescription.clean", config.prescription.clean, ("auto", "off"))
     choose("augmentation.flip", config.augmentation.flip, ("random", "alternate", "none"))
     choose("train.precision", config.train.precision, ("float32", "bfloat16"))
     if config.seed >= 2**32:
         raise InputError(f"seed is {config.seed}; give one below 2^32.")
-    if config.augmentation.shift >= config.data.size:
-        raise InputError(f"augmentation.shift is {config.augmentation.shift}; give less than data.size.")
+    for name in ("shift", "cutout"):
+        if (value := getattr(config.augmentation, name)) >= config.data.size:
+            raise InputError(f"augmentation.{name} is {value}; give less than data.size.")
     if config.train.steps * config.train.batch_size >= 2**31:
         raise InputError("train.steps × train.batch_size reaches 2^31 images, which a run cannot count; lower one.")
     if not config.data.train:

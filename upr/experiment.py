@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import os
 import statistics
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,29 +13,22 @@ import jax
 from jax.sharding import Mesh
 
 from upr import config as configs
-from upr import console, files, metrics, models, runtime
+from upr import console, files, metrics, runtime
 from upr import mesh as meshes
+from upr.audit import cleaning, judges
 from upr.config import Config
-from upr.data import datasets, views
+from upr.data import datasets
 from upr.data.datasets import Datasets
 from upr.errors import InputError
 from upr.inference import threshold as thresholds
-from upr.training import loop, pictures
+from upr.training import loop, pictures, setup
 from upr.training import run as runs
-from upr.training import trainer as trainers
 from upr.training.log import Log
+from upr.training.run import Run
 from upr.training.trainer import Trainer
 
 BASELINE = "baseline"
 Results = dict[str, Any]
-
-
-def checked(config: Config) -> Config:
-    """Everything that can be refused without the data."""
-    config = configs.validated(config)
-    models.check(config)
-    configs.choose("test_views", config.test_views, views.TEST_VIEWS)
-    return config
 
 
 def _can_calibrate(config: Config, data: Datasets) -> bool:
@@ -51,7 +45,7 @@ def _can_calibrate(config: Config, data: Datasets) -> bool:
 def _measure(trainer: Trainer, folder: Path, *, calibrate: bool) -> Results:
     config, data, scorer, variables = trainer.run.config, trainer.data, trainer.scorer, trainer.variables
     test = scorer.outputs(variables, data.test, test_views=config.test_views)
-    train_error, test_error = trainer.training_outputs().error(data.train), test.error(data.test)
+    train_error, test_error = scorer.outputs(variables, data.train).error(data.train), test.error(data.test)
     results: Results = {"train_error": train_error, "test_error": test_error, "gap": test_error - train_error}
     results |= {
         "test_top5_error": test.error(data.test, top=5),
@@ -78,25 +72,20 @@ def _measure(trainer: Trainer, folder: Path, *, calibrate: bool) -> Results:
     return results
 
 
-def _train(config: Config, data: Datasets, mesh: Mesh, folder: Path, earlier: runs.Run | None) -> Results:
-    names, fingerprints = data.train.class_names, data.fingerprints()
-    if earlier:
-        runs.check_same_data(folder, earlier, names, fingerprints)
-        if results := runs.finished(folder, config):
-            console.say(f"{folder} is finished already.")
-            return results
-    calibrate = _can_calibrate(config, data)
-    moments = earlier.moments if earlier else trainers.moments_for(config, data)
-    run = runs.Run(config, names, moments, fingerprints, data.universum.class_names if data.universum else ())
-    with Trainer(run, data, mesh, folder) as trainer, contextlib.ExitStack() as stack:
-        meshes.gather(0)  # Every host has looked at the folder before one writes to it.
+def _train(run: Run, data: Datasets, mesh: Mesh, folder: Path, began: float) -> Results:
+    config, calibrate = run.config, _can_calibrate(run.config, data)
+    meshes.gather(0)  # Every host has looked at the folder before one writes to it.
+    if meshes.is_leader():
+        runs.write(folder, run)
+    run, data, first, cleaned = cleaning.start(run, data, mesh, folder)
+    with Trainer(run, data, mesh, folder, first=first) as trainer, contextlib.ExitStack() as stack:
         if meshes.is_leader():
-            runs.write(folder, run, data.marks())
+            runs.write_marks(folder, data.marks())
             pictures.draw_batch(folder / runs.BATCH, trainer.composer, trainer.host_pools, data)
-        pool = f", p = {config.prescription.p} from {len(data.universum):,} pool images" if data.universum else ""
+        pool = f", p = {data.p(config):.3g} from {len(data.universum):,} pool images" if data.universum else ""
         console.say(
             f"{config.model.name}, {trainer.parameters:,} parameters, on {mesh.size} × {mesh.devices[0].device_kind}; "
-            f"{len(data.train):,} labeled images in {len(names)} classes; {config.prescription.method}{pool}."
+            f"{len(data.train):,} labeled images in {len(run.class_names)} classes; {config.prescription.method}{pool}."
             + f" Resuming from step {trainer.step}."
             * bool(trainer.step)
         )
@@ -109,14 +98,17 @@ def _train(config: Config, data: Datasets, mesh: Mesh, folder: Path, earlier: ru
             "labeled_seen": trainer.step * config.train.batch_size - trainer.universum_seen,
             "universum_seen": trainer.universum_seen,
             "images_per_second": statistics.median(rates) if rates else None,
+            "seconds": time.perf_counter() - began,
             "parameters": trainer.parameters,
             "resumed_from": trainer.resumed_from,
             "method": config.prescription.method,
-            "p": config.prescription.share,
-            "universum": data.universum and data.universum.spec,
+            "p": data.p(config),
+            "universum": config.data.universum if config.prescription.share else None,
+            **cleaned,
         }
         log.write({name: value for name, value in results.items() if name == "step" or name.endswith("_error")})
     if meshes.is_leader():
+        judges.discard(folder)
         pictures.draw_curves(folder / runs.CURVES, log.records)
         files.write_json(folder / runs.RESULTS, results)
     return results
@@ -127,9 +119,10 @@ def train(config: Config, workdir: str | os.PathLike[str], *, devices: Sequence[
 
     With `config.compare`, the same run without a pool is trained in `workdir/baseline` and returned as `"baseline"`.
     """
+    began = time.perf_counter()
     runtime.configure()
-    config, folder, mesh = checked(config), Path(workdir).expanduser(), meshes.make(devices)
-    trainers.check_batch(config, mesh)
+    folder, mesh = Path(workdir).expanduser(), meshes.make(devices)
+    config = setup.checked(config, mesh)
     plain = configs.override(config, {"prescription.method": "none", "compare": False})
     compared = config.compare and config.prescription.share > 0
     jobs = {folder: config} | ({folder / BASELINE: plain} if compared else {})
@@ -138,9 +131,19 @@ def train(config: Config, workdir: str | os.PathLike[str], *, devices: Sequence[
     data = datasets.load(config)
     if config.note:
         console.say(config.note)
-    results = []
+    found = []
     for place, settings in jobs.items():
+        data = data if settings is config else dataclasses.replace(data, universum=None)
+        run = setup.describe(settings, data)
         with files.locked(place) if meshes.is_leader() else contextlib.nullcontext():
-            used = data if settings is config else dataclasses.replace(data, universum=None)
-            results.append(_train(settings, used, mesh, place, runs.earlier(place, settings)))
-    return results[0] | ({BASELINE: results[1]} if compared else {})
+            if earlier := runs.earlier(place, settings):
+                runs.check_same_data(place, earlier, run)
+                run = dataclasses.replace(run, moments=earlier.moments)
+            if earlier and (results := runs.finished(place, settings.train.steps)):
+                console.say(f"{place} is finished already.")
+            else:
+                data = setup.with_features(run, data)
+                results = _train(run, data, mesh, place, began)
+        found.append(results)
+        began = time.perf_counter()
+    return found[0] | ({BASELINE: found[1]} if compared else {})

@@ -1,16 +1,22 @@
 """Files that are whole or absent, whenever the process dies."""
 
 import contextlib
+import csv
 import fcntl
+import itertools
 import json
 import os
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import charset_normalizer
 
-from upr.errors import InputError
+from upr.errors import Busy, InputError
+
+_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
 def cache_folder() -> Path:
@@ -35,16 +41,38 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def write_json(path: Path, value: Any) -> None:
+def write_text(path: Path, text: str) -> None:
     with replacing(path) as temporary:
-        temporary.write_text(json.dumps(value, indent=2, allow_nan=False) + "\n")
+        temporary.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
+
+
+@contextlib.contextmanager
+def stored(path: Path) -> Iterator[None]:
+    """Around the reading of a file that upr wrote: if it is not as it was written, that is said in one line."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        EOFError,
+        RecursionError,
+        BadZipFile,
+        zlib.error,
+    ) as error:
+        raise InputError(f"{path} is damaged ({error!r:.200}); restore it from a copy, or use a new folder.") from error
 
 
 def read_json(path: Path) -> Any:
-    try:
+    with stored(path):
         return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path} is not valid JSON ({error}); restore it from a copy.") from error
 
 
 def check_format(path: Path, found: Any, supported: int) -> None:
@@ -54,7 +82,23 @@ def check_format(path: Path, found: Any, supported: int) -> None:
 
 def as_text(cell: Any, guard: str = "'") -> Any:
     """A CSV cell that no spreadsheet takes for a formula."""
-    return guard + cell if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+    return guard + cell if isinstance(cell, str) and cell.startswith(_FORMULA) else cell
+
+
+def from_text(cell: str) -> str:
+    return cell[1:] if as_text(cell[1:]) == cell != cell[1:] else cell
+
+
+def dump_csv(path: Path, headers: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+    """In a column named path, ./ keeps a name both text and a path."""
+    guards = ["./" if header == "path" else "'" for header in headers]
+    with path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+        csv.writer(file).writerows(map(as_text, row, guards) for row in itertools.chain([headers], rows))
+
+
+def write_csv(path: Path, headers: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+    with replacing(path) as temporary:
+        dump_csv(temporary, headers, rows)
 
 
 def read_text(path: Path) -> str:
@@ -74,7 +118,7 @@ def locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         except BlockingIOError:
-            raise InputError(f"Another process is writing to {folder}; wait for it, or use another folder.") from None
+            raise Busy(f"Another process is writing to {folder}; wait for it, or use another folder.") from None
         yield
     finally:
         os.close(descriptor)

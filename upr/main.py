@@ -10,15 +10,18 @@ from collections.abc import Sequence
 from absl import flags
 
 from upr import console
-from upr.errors import Diverged, InputError, Stopped
+from upr.errors import InputError, Stopped, explained
 
 COMMANDS = {
     "train": "train a classifier, or resume one (the default command)",
+    "audit": "check a pool for the task's own classes, duplicates and shortcuts",
     "evaluate": "measure a run's error, and how well it rejects unknown images",
     "predict": "classify files, folders and arrays",
     "calibrate": "set the threshold for saying none of the above",
     "export": "write a model as one self-contained file",
     "prepare": "decode and shrink a source once, for fast streaming",
+    "sweep": "train a grid of settings and seeds",
+    "report": "turn a sweep into tables, curves and a verdict",
     "complexity": "measure the Rademacher complexity of trained runs",
 }
 
@@ -68,18 +71,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as stop:
         print(str(stop) or "Stopped.", file=sys.stderr)
         return 128 + (stop.signal if isinstance(stop, Stopped) else signal.SIGINT)
-    except (InputError, Diverged) as error:
-        message = str(error)
-    except OSError as error:
-        message = f"{error}; check the path, its permissions and the free space."
-    except (MemoryError, RuntimeError) as error:
-        if (
-            not isinstance(error, MemoryError)
-            and "RESOURCE_EXHAUSTED" not in str(error)
-            and "Out of memory" not in str(error)
-        ):
+    except Exception as error:
+        if not (message := explained(error)):
             raise
-        message = "There is not enough memory; lower model.width, train.batch_size or data.resident_gib."
     print("upr:", console.printable(message), file=sys.stderr)
     return 1
 

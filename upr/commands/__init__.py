@@ -54,17 +54,25 @@ def in_folder_if_writable(folder: Path, name: str) -> Path | None:
     return folder / name if os.access(folder, os.W_OK) else None
 
 
-def define_config(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("config", None, "a config file, or a shipped one such as quickstart", flag_values=values)
-    flags.DEFINE_string("workdir", None, "the run's folder (default: runs/CONFIG)", flag_values=values)
+def define_overrides(values: flags.FlagValues) -> None:
     for name, default in config.flatten(config.Config()).items():
         define = flags.DEFINE_boolean if isinstance(default, bool) else flags.DEFINE_string
         define(f"config.{name}", None, type(default).__name__, flag_values=values)  # type: ignore[operator]
 
 
+def overrides_from(values: flags.FlagValues) -> dict[str, Any]:
+    given = (flag for flag in values if flag.startswith("config.") and values[flag].present)
+    return {flag.removeprefix("config."): values[flag].value for flag in given}
+
+
+def define_config(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("config", None, "a config file, or a shipped one such as quickstart", flag_values=values)
+    flags.DEFINE_string("workdir", None, "the run's folder (default: runs/CONFIG)", flag_values=values)
+    define_overrides(values)
+
+
 def config_from(values: flags.FlagValues) -> tuple[config.Config, Path]:
     """The config with its overrides, and the run's folder."""
     name = required(values, "config")
-    given = {flag: values[flag].value for flag in values if flag.startswith("config.") and values[flag].present}
-    settings = config.load_config(name, {flag.removeprefix("config."): value for flag, value in given.items()})
-    return settings, Path(values.workdir or Path("runs", Path(name).stem)).expanduser()
+    folder = Path(values.workdir or Path("runs", Path(name).stem)).expanduser()
+    return config.load_config(name, overrides_from(values)), folder

@@ -3,11 +3,11 @@
 Classifies files, folders and arrays: one row for every image, unreadable ones included.
 """
 
-import csv
 import dataclasses
 import json
 from collections.abc import Iterable, Iterator
-from typing import Any, TextIO
+from pathlib import Path
+from typing import Any
 
 from absl import flags
 
@@ -24,15 +24,12 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_string("output", None, "a .csv or .jsonl file (default: a table on the terminal)", flag_values=values)
 
 
-def _write_csv(rows: Iterable[Row], file: TextIO) -> None:
-    writer = csv.DictWriter(file, COLUMNS)
-    writer.writeheader()
-    # A path stays text in a spreadsheet, and stays a path, with ./ before it.
-    writer.writerows({k: files.as_text(v, "./" if k == "path" else "'") for k, v in row.items()} for row in rows)
-
-
-def _write_lines(rows: Iterable[Row], file: TextIO) -> None:
-    file.writelines(json.dumps(row) + "\n" for row in rows)
+def _write(path: Path, rows: Iterable[Row]) -> None:
+    if path.suffix.lower() == ".csv":
+        files.dump_csv(path, COLUMNS, (row.values() for row in rows))
+    else:
+        with path.open("w") as file:
+            file.writelines(json.dumps(row) + "\n" for row in rows)
 
 
 def _cell(value: str | float | None) -> str:
@@ -58,8 +55,7 @@ def run(values: flags.FlagValues, *specs: str) -> None:
 
     if output:
         with files.replacing(output) as temporary:
-            with temporary.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
-                (_write_csv if output.suffix.lower() == ".csv" else _write_lines)(rows(), file)
+            _write(temporary, rows())
             if not read and output.exists():  # Earlier results are worth more than a list of errors.
                 raise InputError(f"No input could be read, so {output} is unchanged. {first_error}")
     else:

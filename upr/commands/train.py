@@ -37,7 +37,7 @@ def run(values: flags.FlagValues) -> None:
     results = experiment.train(config, folder)
     if mesh.is_leader():
         runs = [run for run in (results.get(experiment.BASELINE), results) if run]
-        headers = [f"{run['method']}, p = {run['p']}" if run["p"] else "no pool" for run in runs]
+        headers = [f"{run['method']}, p = {run['p']:.3g}" if run["universum"] else "no pool" for run in runs]
         rows = [
             [label, *(f"{run[name]:.2f}" for run in runs)]
             for name, label in _ROWS.items()

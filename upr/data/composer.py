@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from upr.config import Augmentation
 from upr.data import views
+from upr.data.datasets import SoftLabels
 from upr.data.images import Pixels
 from upr.data.plan import Plan, Stream, key_for, plan, scramble
 
@@ -20,6 +21,7 @@ class Pools(NamedTuple):
     sizes: Any  # int32 [2]: the labeled set's and the universum's.
     labels: Any  # int32 [labeled]
     table: Pixels | jax.Array | None  # Labeled rows, then the universum's: images or features. None if streamed.
+    soft: SoftLabels | None = None  # Of every labeled row, if a model labelled some.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +34,12 @@ class Composer:
 
     def plan(self, pools: Pools, step: jax.Array, universum_seen: jax.Array) -> Plan:
         return plan(pools.seed, pools.p, pools.sizes, step, universum_seen, batch_size=self.batch_size)
+
+    def soft_labels(self, pools: Pools, step: jax.Array, universum_seen: jax.Array, slots: jax.Array) -> SoftLabels:
+        """Of some slots [n], from `pools.soft`. A universum slot has label k throughout."""
+        universum, row, _ = (field[slots] for field in self.plan(pools, step, universum_seen))
+        classes, weights = jax.tree.map(lambda field: field[jnp.where(universum, 0, row)], pools.soft)
+        return SoftLabels(jnp.where(universum[:, None], self.classes, classes), weights)
 
     def compose(
         self, pools: Pools, step: jax.Array, universum_seen: jax.Array, slots: jax.Array, streamed: Pixels | None = None
@@ -51,4 +59,8 @@ class Composer:
         else:
             flip = noise[:, 5] < (0.5 if self.augmentation.flip == "random" else 0.0)
         crop = views.random_crop(pixels, noise, flip, self.augmentation, self.side)
-        return views.cut(pixels, crop, self.moments, self.side), labels
+        images = views.cut(pixels, crop, self.moments, self.side)
+        if self.augmentation.cutout:
+            centres = jax.random.uniform(key_for(pools.seed, Stream.CUTOUT, step), (self.batch_size, 2))[slots]
+            images = views.cut_out(images, centres, self.augmentation.cutout)
+        return images, labels

@@ -1,14 +1,16 @@
 """A run's data: the sources of its config, opened, checked, filtered and split."""
 
 import dataclasses
+import functools
 import math
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from upr import console, files, metrics
 from upr.config import Config, Data, override
-from upr.data import identity, labels, prepared, sources, wordnet
+from upr.data import identity, joined, labels, prepared, sources, wordnet
 from upr.data.images import Frame
 from upr.data.source import Source
 from upr.errors import InputError
@@ -17,26 +19,54 @@ _LABELED = ("train", "validation", "test")
 _MEMORY_BYTES = 2**31  # A source up to this size is read once and kept.
 
 
+class SoftLabels(NamedTuple):
+    """For each image, its likeliest classes int32 [N, C], and their weights float32 [N, C], which add up to 1."""
+
+    classes: Any
+    weights: Any
+
+
 @dataclasses.dataclass(frozen=True)
 class Datasets:
+    """Cleaning sets the last three.
+
+    Attributes:
+        adopted: pool images that a model has labelled, with `soft_labels`. They train, but count in no error.
+        p_factor: what is left of p, now that `universum` is only a part of the pool.
+    """
+
     frame: Frame
     train: Source
     test: Source
     validation: Source | None = None
     universum: Source | None = None
     unknown: Source | None = None
+    adopted: Source | None = None
+    soft_labels: SoftLabels | None = None
+    p_factor: float = 1.0
+
+    def p(self, config: Config) -> float:
+        return config.prescription.share * self.p_factor if self.universum else 0.0
+
+    @functools.cached_property
+    def labeled(self) -> Source:
+        """What the labeled slots draw from. The real labels are repeated, to keep about a third of them."""
+        if not self.adopted:
+            return self.train
+        return joined.join(*[self.train] * max(1, round(len(self.adopted) / len(self.train) / 2)), self.adopted)
+
+    def parts(self, *names: str) -> dict[str, Source]:
+        """Those of the named parts that there are."""
+        return {name: part for name in names if (part := getattr(self, name))}
 
     def marks(self) -> np.ndarray:
         """What `identity.held_out` recognises the training images by."""
-        return np.concatenate([identity.marks(part, self.frame) for part in (self.train, self.universum) if part])
+        parts = self.parts("train", "universum", "adopted").values()
+        return np.concatenate([identity.marks(part, self.frame) for part in parts])
 
     def fingerprints(self) -> dict[str, str]:
-        parts = {name: getattr(self, name) for name in ("train", "validation", "test", "universum")}
-        return {
-            name: identity.fingerprint(part, self.frame, labeled=name != "universum")
-            for name, part in parts.items()
-            if part
-        }
+        parts = self.parts(*_LABELED, "universum").items()
+        return {name: identity.fingerprint(part, self.frame, labeled=name != "universum") for name, part in parts}
 
 
 def frame_of(data: Data) -> Frame:
@@ -130,7 +160,7 @@ def load(config: Config) -> Datasets:
     data, frame, keep = config.data, frame_of(config.data), config.prescription.keep
     wanted = [*_LABELED, "unknown", *["universum"] * (config.prescription.share > 0)]
     # Everything is opened and checked before anything slow begins.
-    parts = {name: _open_field(config, name) for name in wanted if getattr(data, name)}
+    parts: dict[str, Any] = {name: _open_field(config, name) for name in wanted if getattr(data, name)}
     labels.check_classes(parts["train"])
     class_names = parts["train"].class_names
     for name in filter(parts.__contains__, _LABELED):
@@ -142,7 +172,9 @@ def load(config: Config) -> Datasets:
         parts["train"], parts["test"] = _split_test(parts["train"], data)
         console.say(f"No data.test was given, so {len(parts['test']):,} labeled images are held out for testing.")
     if "validation" in parts:
-        parts["validation"] = identity.held_out(parts["validation"], frame, Datasets(frame, **parts).marks())
+        # Cleaning takes the pool's copies out of the pool instead.
+        trained = {name: part for name, part in parts.items() if name != "universum" or not config.prescription.cleans}
+        parts["validation"] = identity.held_out(parts["validation"], frame, Datasets(frame, **trained).marks())
     elif keep and (count := _calibration_count(len(parts["train"]), keep, data.holdout)):
         parts["train"], parts["validation"] = split(parts["train"], count, frame)
         console.say(f"{len(parts['validation']):,} labeled images are held out to set the threshold.")

@@ -13,7 +13,7 @@ from upr import mesh as meshes
 from upr.config import Config
 from upr.data import labels
 from upr.data.composer import Composer, Pools
-from upr.data.datasets import Datasets
+from upr.data.datasets import Datasets, SoftLabels
 from upr.data.images import Pixels
 from upr.data.plan import Plan
 from upr.data.source import prefetched
@@ -36,20 +36,27 @@ def measure_moments(data: Datasets) -> Moments:
     return Moments(tuple(mean.tolist()), tuple(np.maximum(deviation, 1.0).tolist()))
 
 
-def make_pools(config: Config, data: Datasets, features: np.ndarray | None = None) -> Pools:
-    """Host arrays. `features` stands in for the images of both pools."""
-    parts = [part for part in (data.train, data.universum) if part]
-    table: Any = features
-    if features is None and sum(map(len, parts)) * data.frame.bytes <= config.data.resident_gib * 2**30:
+def make_pools(config: Config, data: Datasets) -> Pools:
+    """Host arrays. A frozen backbone's features stand in for the images."""
+    parts = data.parts("labeled", "universum").values()
+    table: Any = None
+    if config.model.frozen:
+        table = np.concatenate([part.features for part in parts if part.features is not None])
+    elif sum(map(len, parts)) * data.frame.bytes <= config.data.resident_gib * 2**30:
         table = Pixels(*map(np.concatenate, zip(*(part.pixels(data.frame) for part in parts), strict=True)))
-    sizes = np.array([len(data.train), len(data.universum) if data.universum else 1], np.int32)
-    return Pools(np.uint32(config.seed), np.float32(config.prescription.share), sizes, labels.of(data.train), table)
+    sizes = np.array([len(data.labeled), len(data.universum) if data.universum else 1], np.int32)
+    known, soft = labels.of(data.labeled), data.soft_labels
+    if soft:
+        real = known[: -len(soft.classes), None].repeat(soft.classes.shape[1], axis=1)
+        certain = np.broadcast_to(np.eye(1, real.shape[1], dtype=np.float32), real.shape)
+        soft = SoftLabels(np.concatenate([real, soft.classes]), np.concatenate([certain, soft.weights]))
+    return Pools(np.uint32(config.seed), np.float32(data.p(config)), sizes, known, table, soft)
 
 
 def read_slots(data: Datasets, universum: np.ndarray, row: np.ndarray) -> Pixels:
     """The images that a plan names, each read from its own pool and no others."""
     pixels = data.frame.blank(len(row))
-    for source, chosen in ((data.train, ~universum), (data.universum, universum)):
+    for source, chosen in ((data.labeled, ~universum), (data.universum, universum)):
         if source and chosen.any():
             pixels.put(chosen, source.read(row[chosen], data.frame))
     return pixels
@@ -66,7 +73,7 @@ def _planner(composer: Composer, pools: Pools) -> Callable[[int, int], Plan]:
 
         return jax.lax.scan(advance, universum_seen, first + np.arange(_SEGMENT))[1]
 
-    return functools.partial(segment, pools._replace(labels=None))
+    return functools.partial(segment, pools._replace(labels=None, soft=None))
 
 
 def host_batches(

@@ -6,7 +6,7 @@ import os
 import numpy as np
 
 from upr import console
-from upr.data.images import Frame
+from upr.data.images import Frame, Pixels
 from upr.data.source import Source
 from upr.errors import InputError
 
@@ -18,9 +18,13 @@ def _digest(data: bytes | memoryview) -> int:
     return int.from_bytes(hashlib.sha256(data).digest()[:8], "little")
 
 
-def of_pixels(source: Source, frame: Frame) -> np.ndarray:
+def digests(pixels: Pixels) -> np.ndarray:
     """uint64 [N]: a digest of each image as a network gets it."""
-    return np.array([_digest(image.data) for batch in source.batches(frame) for image in batch.canvas], np.uint64)
+    return np.array([_digest(image.data) for image in pixels.canvas], np.uint64)
+
+
+def of_pixels(source: Source, frame: Frame) -> np.ndarray:
+    return np.concatenate([digests(batch) for batch in source.batches(frame)])
 
 
 def _of_names(source: Source) -> np.ndarray:

@@ -22,6 +22,7 @@ class Stream(enum.IntEnum):
     AUGMENTATION = 3
     FLIPS = 4
     DROPOUT = 5
+    CUTOUT = 6
 
 
 def key_for(seed: jax.Array | int, stream: Stream, step: jax.Array | int = 0) -> jax.Array:

@@ -130,6 +130,11 @@ def cached(source: Source, frame: Frame) -> Source:
 
 
 def open_prepared(folder: Path) -> Source:
+    with files.stored(folder):
+        return _open(folder)
+
+
+def _open(folder: Path) -> Source:
     manifest = files.read_json(folder / MANIFEST)
     files.check_format(folder, manifest.get("format"), FORMAT)
     shards = [_shard(folder, index) for index in range(manifest["shards"])]

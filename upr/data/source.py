@@ -52,6 +52,7 @@ class Source:
         labels: for each of `rows`, an index into `class_names` or -1. None if there are no labels at all.
         cache: a frame, and the same images already shrunk to it.
         loaded: the frame and pixels of `rows`, once `in_memory` has read them.
+        features: for each of `rows`, what a frozen backbone makes of it.
     """
 
     spec: str
@@ -61,6 +62,7 @@ class Source:
     class_names: tuple[str, ...] = ()
     cache: "tuple[Frame, Source] | None" = None
     loaded: tuple[Frame, Pixels] | None = None
+    features: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -74,12 +76,15 @@ class Source:
 
     def select(self, index: slice | np.ndarray) -> "Source":
         """The images at a slice or an array of positions."""
+        if isinstance(index, np.ndarray) and len(index) == len(self) and np.array_equal(index, np.arange(len(self))):
+            index = slice(None)  # Which copies no pixels.
         return dataclasses.replace(
             self,
             rows=self.rows[index] if isinstance(index, slice) else self.reader_rows(index),
             labels=None if self.labels is None else self.labels[index],
             cache=self.cache and (self.cache[0], self.cache[1].select(index)),
             loaded=self.loaded and (self.loaded[0], self.loaded[1].take(index)),
+            features=None if self.features is None else self.features[index],
         )
 
     def try_read(self, index: np.ndarray, frame: Frame) -> tuple[Pixels, dict[int, str]]:
@@ -123,15 +128,17 @@ class Source:
     def in_memory(self, frame: Frame) -> "Source":
         return dataclasses.replace(self, loaded=(frame, self.pixels(frame)))
 
-    def sample(self, count: int) -> "Source":
-        """At most `count` images, one from each stretch of the source.
+    def sample_rows(self, count: int) -> np.ndarray:
+        """The positions of at most `count` images, one from each stretch of the source.
 
         Stored fingerprints rest on the choice, so it comes from the generator whose stream NumPy never changes.
         """
-        if len(self) <= count:
-            return self
+        count = min(count, len(self))
         edges = np.arange(count + 1) * len(self) // count
-        return self.select(edges[:-1] + (np.random.RandomState(0).random_sample(count) * np.diff(edges)).astype(int))
+        return edges[:-1] + (np.random.RandomState(0).random_sample(count) * np.diff(edges)).astype(int)
+
+    def sample(self, count: int) -> "Source":
+        return self if len(self) <= count else self.select(self.sample_rows(count))
 
 
 def numbered(names: Sequence[str | None]) -> tuple[np.ndarray, tuple[str, ...]]:

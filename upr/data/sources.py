@@ -6,13 +6,14 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from upr.data import prepared
-from upr.data.readers import arrays, digits, folders, lists, tars
+from upr.data import joined, prepared
+from upr.data.readers import arrays, digits, folders, lists, noise, tars
 from upr.data.source import Source
 from upr.errors import InputError
 
 _SLICED = re.compile(r"(.+)\[\s*(-?\d+%?)?\s*:\s*(-?\d+%?)?\s*\]", re.DOTALL)
 
+_SCHEMES = ("tfds:", "digits:", "noise:")
 _BY_SUFFIX: dict[str, Callable[[Path], Source]] = {
     ".npz": arrays.open_npz,
     ".npy": arrays.open_npy,
@@ -41,6 +42,8 @@ def _open_whole(spec: str) -> Source:
         return tfds.open_tfds(rest)
     if scheme == "digits" and rest:
         return digits.open_digits(rest)
+    if scheme == "noise" and rest:
+        return noise.open_noise(rest)
     path = Path(spec).expanduser()
     if not (spec and path.exists()):
         raise InputError(f"There is no file or folder {spec}; check the path.")
@@ -60,9 +63,22 @@ def unsliced(spec: str) -> str:
     return match[1] if (match := _SLICED.fullmatch(spec)) else spec
 
 
+def anchored(spec: str) -> str:
+    """A source that means the same from any working directory."""
+    if len(parts := _parts(spec)) > 1:
+        return joined.SEPARATOR.join(map(anchored, parts))
+    return spec if not spec or spec.startswith(_SCHEMES) else os.path.abspath(os.path.expanduser(spec))
+
+
+def _parts(spec: str) -> list[str]:
+    return [spec] if os.path.exists(os.path.expanduser(unsliced(spec))) else spec.split(joined.SEPARATOR)
+
+
 def open_source(spec: str | os.PathLike[str]) -> Source:
-    """Any source of docs/data.md, with an optional `[a:b]` after it."""
+    """Any source of docs/data.md, with an optional `[a:b]` after it, or several with ` + ` between them."""
     spec = os.fspath(spec)
+    if len(parts := _parts(spec)) > 1:
+        return joined.join(*map(open_source, parts))
     match = None if os.path.exists(spec) else _SLICED.fullmatch(spec)
     source = whole = _open_whole(match[1] if match else spec)
     if match:

@@ -61,6 +61,13 @@ def random_crop(pixels: Pixels, noise: jax.Array, flip: jax.Array, augmentation:
     return Crop(size, corner, shift, flip)
 
 
+def cut_out(images: jax.Array, noise: jax.Array, size: int) -> jax.Array:
+    """Blanks a square of each image [N, side, side, 3], about a centre that uniform noise [N, 2] picks."""
+    side = images.shape[1]
+    inside = jnp.abs(jnp.arange(side) + 0.5 - side * noise[..., None]) < size / 2
+    return jnp.where(inside[:, 0, :, None, None] & inside[:, 1, None, :, None], 0, images)
+
+
 class View(NamedTuple):
     """A square `along` the long side (0 to 1); then all of it, or a crop `down` and `across` it (0 to 1)."""
 

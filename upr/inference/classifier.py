@@ -56,14 +56,14 @@ class Classifier:
                 continue
             position = 0
             for outputs, errors in model.scorer.stream(model.variables, source, strict=False):
-                for ranking, confidence, scores in zip(*outputs, strict=True):
+                for ranking, probabilities, scores in zip(*outputs, strict=True):
                     name, best = source.name(position), self.class_names[ranking[0]]
                     known = self.threshold is None or self.threshold.keeps(scores[0])
                     label = best if known else NONE_OF_THE_ABOVE
                     yield (
                         Prediction(name, error=errors[position])
                         if position in errors
-                        else Prediction(name, label, best, float(confidence))
+                        else Prediction(name, label, best, float(probabilities[0]))
                     )
                     position += 1
 

@@ -11,7 +11,6 @@ from upr import config, figures, metrics
 from upr.data import datasets, identity, labels, sources, views
 from upr.data.source import Source
 from upr.inference.model import Model
-from upr.training import run as runs
 from upr.training.scoring import SCORES, Outputs
 
 _SPLIT_WORDS = re.compile(r"(?<![a-z])(train|training|test|val|valid|validation|unlabeled|images)(?![a-z])|[\W_]")
@@ -23,7 +22,7 @@ def is_pools_kind(model: Model, unknown: Source) -> bool:
     settings = model.run.config
     if not settings.prescription.share:
         return False
-    places = (runs.anchored(sources.unsliced(spec)) for spec in (settings.data.universum, unknown.spec))
+    places = (sources.anchored(sources.unsliced(spec)) for spec in (settings.data.universum, unknown.spec))
     names = {name for name in unknown.class_names if not name.isdecimal()}
     return (
         len({_SPLIT_WORDS.sub("", place.lower()) for place in places}) == 1

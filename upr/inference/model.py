@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from upr import console
+from upr import console, files
 from upr.data import datasets
 from upr.data.source import Source
 from upr.inference import threshold as thresholds
@@ -36,7 +36,8 @@ class Model:
 
     def trained(self) -> np.ndarray:
         """The marks of the images that it trained on."""
-        return np.load(self.folder / runs.TRAINED)
+        with files.stored(self.folder / runs.TRAINED):
+            return np.load(self.folder / runs.TRAINED)
 
 
 def restore(folder: Path) -> Model:

@@ -49,5 +49,6 @@ def write(folder: Path, threshold: Threshold) -> None:
 def read(folder: Path, step: int) -> Threshold | None:
     """A threshold that was set with other weights guarantees nothing, and does not count."""
     path = folder / run.THRESHOLD
-    threshold = Threshold(**files.read_json(path)) if path.exists() else None
+    with files.stored(path):
+        threshold = Threshold(**files.read_json(path)) if path.exists() else None
     return threshold if threshold and threshold.step == step else None

@@ -1,11 +1,16 @@
 """The networks, by name."""
 
+from typing import Any
+
+import flax.linen as nn
+import jax
 import jax.numpy as jnp
 
 from upr import config, losses, mesh, runtime
 from upr.errors import InputError
 from upr.models import fastnet, paper, resnet
 from upr.models.base import Network
+from upr.models.convolution import Conv
 
 NETWORKS: dict[str, type[Network]] = {
     "convnet21": paper.ConvNet21,
@@ -43,3 +48,19 @@ def build(settings: config.Config, classes: int) -> Network:
         native=not runtime.on_cpu(),
         axis_name=mesh.AXIS,
     )
+
+
+def operations(settings: config.Config) -> float:
+    """The FLOPs of one image's forward pass: convolutions as if done directly, and linear layers but the last."""
+    network, total = build(settings, 1).clone(native=True, axis_name=None), 0.0
+
+    def count(call: Any, arguments: Any, keywords: Any, context: Any) -> Any:
+        nonlocal total
+        output, layer = call(*arguments, **keywords), context.module
+        if isinstance(layer, Conv | nn.Dense) and context.method_name == "__call__" and layer.name != "head":
+            total += 2 * output.size * arguments[0].shape[-1] * getattr(layer, "taps", 1) ** 2
+        return output
+
+    with nn.intercept_methods(count):
+        jax.eval_shape(lambda: network.init(jax.random.key(0), jnp.zeros((1, *[settings.data.size] * 2, 3))))
+    return total

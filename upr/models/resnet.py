@@ -64,7 +64,7 @@ class ResNet50(ResNet):
     hub_name, blocks, bottleneck = "timm/resnet50.a1_in1k", (3, 4, 6, 3), True
 
 
-def _weights_file(place: str) -> Path:
+def weights_file(place: str) -> Path:
     path = Path(place).expanduser()
     if path.exists():
         return path / "model.safetensors" if path.is_dir() else path
@@ -86,7 +86,7 @@ def pretrained(shapes: Any, place: str) -> Any:
     """Variables of the given shapes from a timm checkpoint: a hub name, a folder or a file. The head starts at zero."""
     import safetensors.numpy
 
-    path = _weights_file(place)
+    path = weights_file(place)
     try:
         tensors = safetensors.numpy.load_file(path)
     except (OSError, safetensors.SafetensorError) as error:

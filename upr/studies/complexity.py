@@ -82,7 +82,7 @@ def fit_signs(model: Model, held_out: Source, *, steps: int, images: int) -> lis
             np.unique(np.linspace(0, steps, _CURVE_POINTS + 1, dtype=int)), desc="Fitting signs"
         ):
             trainer.advance_to(int(end))
-            outputs = trainer.training_outputs()
+            outputs = trainer.scorer.outputs(trainer.variables, trainer.data.train)
             curve.append(
                 (trainer.step, float(np.mean(np.where(outputs.correct(points), 1, -1) * (2 * outputs.confidence - 1))))
             )

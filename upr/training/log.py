@@ -18,8 +18,11 @@ class Log(contextlib.AbstractContextManager):
 
     def __init__(self, folder: Path, step: int) -> None:
         self._path, self._board = folder / LOG, None
-        lines = self._path.read_text().split("\n")[:-1] if self._path.exists() else []  # The last may be cut short.
-        self.records: list[Record] = [record for record in map(json.loads, lines) if record["step"] <= step]
+        with files.stored(self._path):
+            lines = (
+                self._path.read_text().split("\n")[:-1] if step and self._path.exists() else []
+            )  # The last may be cut.
+            self.records: list[Record] = [record for record in map(json.loads, lines) if record["step"] <= step]
         if meshes.is_leader():
             with files.replacing(self._path) as temporary:
                 temporary.write_text("".join(json.dumps(record) + "\n" for record in self.records))

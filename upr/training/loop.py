@@ -64,7 +64,7 @@ def _train_until(trainer: Trainer, end: int, bar: tqdm.tqdm, stop: list[int]) ->
     }
 
 
-def fit(trainer: Trainer, folder: Path, log: Log) -> None:
+def fit(trainer: Trainer, folder: Path, log: Log, *, title: str = "Training") -> None:
     """Trains to the last step. Raises `Stopped` after saving on a signal, and `Diverged` without saving."""
     train, data = trainer.run.config.train, trainer.data
     periods = [period for period in (train.log_every, train.checkpoint_every, train.evaluate_every) if period]
@@ -72,7 +72,7 @@ def fit(trainer: Trainer, folder: Path, log: Log) -> None:
     with (
         _stop_requests() as requests,
         checkpoints.Writer(folder) as writer,
-        console.progress(initial=trainer.step, total=train.steps, desc="Training", unit=" steps") as bar,
+        console.progress(initial=trainer.step, total=train.steps, desc=title, unit=" steps") as bar,
     ):
         while trainer.step < train.steps:
             end = min(train.steps, *((trainer.step // period + 1) * period for period in periods))

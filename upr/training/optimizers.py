@@ -8,7 +8,14 @@ import jax.numpy as jnp
 import optax
 from flax import traverse_util
 
+from upr import models
 from upr.config import Config, Train
+
+_OWN_RATES = {"sgd": 0.005, "muon": 0.2, "adam": 0.003}
+
+
+def learning_rate(config: Config) -> float:
+    return config.train.learning_rate or _OWN_RATES[models.NETWORKS[config.model.name].optimizer]
 
 
 def schedule(train: Train, rate: float) -> optax.Schedule:
@@ -26,7 +33,7 @@ def _by_layer(group: Callable[[str], str], **optimizers: optax.GradientTransform
 
 def sgd(config: Config) -> optax.GradientTransformation:
     """Section 4: heavy-ball momentum, no weight decay."""
-    return optax.sgd(schedule(config.train, config.train.learning_rate or 0.005), momentum=0.9)
+    return optax.sgd(schedule(config.train, learning_rate(config)), momentum=0.9)
 
 
 def muon(config: Config) -> optax.GradientTransformation:
@@ -45,7 +52,7 @@ def muon(config: Config) -> optax.GradientTransformation:
         optax.contrib.scale_by_muon(
             ns_steps=3, beta=0.6, weight_dimension_numbers=lambda p: jax.tree.map(lambda _: axes, p)
         ),
-        optax.scale_by_learning_rate(schedule(train, train.learning_rate or 0.2)),
+        optax.scale_by_learning_rate(schedule(train, learning_rate(config))),
         optax.stateless_with_tree_map(renormalise),
     )
     return _by_layer(
@@ -59,7 +66,7 @@ def muon(config: Config) -> optax.GradientTransformation:
 
 def adam(config: Config) -> optax.GradientTransformation:
     """For a pretrained network: its backbone moves thirty times slower than the new head, or not at all."""
-    rate = config.train.learning_rate or 0.003
+    rate = learning_rate(config)
     return _by_layer(
         lambda layer: "head" if layer == "head" else "backbone",
         head=optax.adam(schedule(config.train, rate)),

@@ -24,8 +24,12 @@ class Outputs(NamedTuple):
     """For each image, averaged over its views. Probabilities are over the k real classes."""
 
     ranking: Any  # [N, min(k, 5)]: the best classes, in order.
-    confidence: Any  # [N]: the probability of the first.
+    probabilities: Any  # Theirs.
     scores: Any  # [N, 3], as SCORES names them; higher means more likely known.
+
+    @property
+    def confidence(self) -> np.ndarray:
+        return self.probabilities[:, 0]
 
     def correct(self, source: Source, *, top: int = 1) -> np.ndarray:
         return np.any(self.ranking[:, :top] == labels.of(source)[:, None], axis=1)
@@ -36,7 +40,7 @@ class Outputs(NamedTuple):
 
 def summarise(probabilities: Any, scores: Any) -> Outputs:
     ranking = (-probabilities).argsort(axis=-1, stable=True)[:, :5]
-    return Outputs(ranking, probabilities.max(axis=-1), scores)
+    return Outputs(ranking, np.take_along_axis(probabilities, ranking, axis=-1), scores)
 
 
 def _join(parts: Iterable[Any]) -> Any:
@@ -55,6 +59,7 @@ class Scorer:
         per_device = max(16, (2**17 if runtime.on_cpu() else 2**20) // self.frame.side**2)
         self.batch_size = self.mesh.size * per_device
         self._one_view, self._features = self._compile(self.one_view), self._compile(self._one_feature)
+        self._of_features = jax.jit(self.one_view)
 
     def _compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         whole, split = PartitionSpec(), PartitionSpec(meshes.AXIS)
@@ -126,6 +131,9 @@ class Scorer:
         return self._map(average, source, by_zoom, strict=strict)
 
     def outputs(self, variables: Any, source: Source, *, test_views: int = 1) -> Outputs:
+        if source.features is not None and test_views == 1:
+            parts = (source.features[index] for index in spans(len(source), 8192))
+            return _join(summarise(*jax.device_get(self._of_features(variables, part, views.View()))) for part in parts)
         return _shared(source, lambda part: _join(o for o, _ in self.stream(variables, part, test_views=test_views)))
 
     def features(self, variables: Any, source: Source) -> np.ndarray:
@@ -135,9 +143,6 @@ class Scorer:
             return self._features(variables, zoomed[0], views.View())
 
         return _shared(source, lambda part: _join(features for features, _ in self._map(compute, part, [1])))
-
-    def outputs_of_features(self, variables: Any, features: np.ndarray) -> Outputs:
-        return summarise(*jax.device_get(jax.jit(self.one_view)(variables, features, views.View())))
 
 
 def _shared(source: Source, compute: Callable[[Source], Any]) -> Any:

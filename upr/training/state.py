@@ -1,5 +1,6 @@
 """Everything that training changes, and how it starts."""
 
+import os
 from typing import Any, NamedTuple
 
 import jax
@@ -9,11 +10,13 @@ import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from upr import mesh as meshes
+from upr import models
 from upr.config import Config
 from upr.data.datasets import Datasets
 from upr.data.images import Frame
 from upr.data.plan import Stream, key_for
 from upr.data.views import Moments
+from upr.errors import InputError
 from upr.models import fastnet, resnet
 from upr.models.base import Network
 
@@ -34,11 +37,16 @@ def variable_shapes(network: Network, side: int) -> Any:
     return jax.eval_shape(lambda: _draw(network, side, 0))
 
 
+def weights_place(config: Config) -> str:
+    """Where the pretrained weights are; empty if the network starts from scratch."""
+    return config.model.weights or getattr(models.NETWORKS[config.model.name], "hub_name", "")
+
+
 def initial_variables(config: Config, network: Network, data: Datasets, moments: Moments) -> Any:
     """The same on every host."""
     side = config.data.size
-    if isinstance(network, resnet.ResNet):
-        return resnet.pretrained(variable_shapes(network, side), config.model.weights or network.hub_name)
+    if place := weights_place(config):
+        return resnet.pretrained(variable_shapes(network, side), place)
     variables = jax.jit(lambda seed: _draw(network, side, seed))(np.uint32(config.seed))
     if isinstance(network, fastnet.FastNet):
         images = data.train.sample(max(16, 2**20 // side**2)).pixels(Frame(side)).canvas
@@ -60,3 +68,14 @@ def start(variables: Any, optimizer: optax.GradientTransformation, mesh: Mesh) -
 
 def shapes(network: Network, side: int, optimizer: optax.GradientTransformation) -> State:
     return jax.eval_shape(lambda: _start(_draw(network, side, 0), optimizer))
+
+
+def check_fits(state: State, mesh: Mesh) -> None:
+    """Linux grants each layer's memory in turn and then kills the process, so the sum is checked first."""
+    needed = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves((state, state.variables["params"])))
+    shared = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // len(mesh.local_devices)
+    if needed > (memory := (mesh.local_devices[0].memory_stats() or {}).get("bytes_limit", shared)):
+        raise InputError(
+            f"The weights, their gradients and the optimiser need {needed / 2**30:,.1f} GiB, and a device has "
+            f"{memory / 2**30:,.1f}; lower model.width."
+        )

@@ -39,6 +39,10 @@ def make_step(
     """`step(state, pools, streamed, count)` takes `count` ≤ `capacity` steps in one dispatch, and consumes `state`."""
     k, per_device = composer.classes, composer.batch_size // mesh.size
 
+    def loss_of(logits: jax.Array, labels: jax.Array) -> jax.Array:
+        loss = prescription.loss(logits, labels)
+        return loss + label_smoothing * losses.smoothing(logits[:, :k], labels) if label_smoothing else loss
+
     def one_step(state: State, pools: Pools, streamed: Pixels | None) -> tuple[State, Sums]:
         slots = jax.lax.axis_index(AXIS) * per_device + jnp.arange(per_device)
         inputs, labels = composer.compose(pools, state.step, state.universum_seen, slots, streamed)
@@ -48,9 +52,11 @@ def make_step(
             rngs = {"dropout": key_for(pools.seed, Stream.DROPOUT, state.step)}
             variables = {**state.variables, "params": params}
             logits, changed = network.apply(variables, inputs, train=True, rngs=rngs, mutable=["batch_stats"])
-            loss = prescription.loss(logits, labels)
-            if label_smoothing:
-                loss += label_smoothing * losses.smoothing(logits[:, :k], labels)
+            if pools.soft is None:
+                loss = loss_of(logits, labels)
+            else:
+                classes, weights = composer.soft_labels(pools, state.step, state.universum_seen, slots)
+                loss = jnp.sum(weights * jax.vmap(loss_of, (None, 1), 1)(logits, classes), axis=1)
             mistakes = (labels < k) & (logits[:, :k].argmax(axis=-1) != labels)
             return loss.mean(), (changed, Sums(loss.sum(), jnp.sum(labels < k), mistakes.sum()))
 

@@ -3,16 +3,20 @@
 import dataclasses
 import math
 import mmap
+import tokenize
 import zipfile
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from upr import files
+from upr.data.images import MAX_PIXELS
 from upr.data.source import Source
 from upr.errors import InputError
 
+MAX_NPZ_BYTES = 2**34
 _MAX_UNNAMED_CLASSES = 100_000
 
 
@@ -41,6 +45,8 @@ def _check(origin: str, images: np.ndarray) -> None:
         raise InputError(f"{origin} holds {images.dtype} images, whose scale is ambiguous; give uint8, 0 to 255.")
     if not (len(shape) == 3 or (len(shape) == 4 and min(shape[1], shape[3]) <= 4)) or 0 in shape[1:]:
         raise InputError(f"{origin} holds an array of shape {shape}; give [N, H, W, 3], or [N, H, W] for grey.")
+    if math.prod(sorted(shape[1:])[-2:]) > MAX_PIXELS:
+        raise InputError(f"{origin} holds images of more than {MAX_PIXELS:,} pixels; shrink them.")
 
 
 def from_arrays(
@@ -76,12 +82,16 @@ def _damaged(path: Path, error: Exception) -> InputError:
 def open_npz(path: Path) -> Source:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            if sum(member.file_size for member in archive.zip.infolist()) > MAX_NPZ_BYTES:
+                raise InputError(f"{path} unpacks to over the limit of 16 GiB; save its images as .npy, or as folders.")
             if "images" not in archive:
                 raise InputError(f"{path} has the arrays {', '.join(archive)}; name them images, labels, class_names.")
             return from_arrays(str(path), archive["images"], archive.get("labels"), archive.get("class_names"))
-    except InputError:
+    except (InputError, PermissionError):
         raise
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+    except MemoryError as error:
+        raise InputError(f"{path} does not fit in memory; save its images as .npy, or as folders.") from error
+    except (ValueError, EOFError, OSError, RuntimeError, zipfile.BadZipFile, zlib.error, tokenize.TokenError) as error:
         raise _damaged(path, error) from error
 
 
@@ -102,7 +112,7 @@ def _mapped(path: Path, layout: np.ndarray, offset: int) -> Source:
 def open_npy(path: Path) -> Source:
     try:
         layout = np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, EOFError) as error:
+    except (ValueError, EOFError, tokenize.TokenError) as error:
         raise _damaged(path, error) from error
     return _mapped(path, layout, layout.offset)
 

@@ -13,6 +13,8 @@ from upr.data.readers import folders
 from upr.data.source import Source, numbered
 from upr.errors import InputError
 
+MAX_MEMBER_BYTES = 2**30
+
 
 @dataclasses.dataclass(frozen=True)
 class SpanReader:
@@ -45,6 +47,8 @@ def _members(file: IO[bytes], *, nested: bool = False) -> Iterator[tuple[str, in
                 for below, offset, size in _members(inner, nested=True):
                     yield f"{name.stem}/{below}", member.offset_data + offset, size
             elif folders.is_picture(name.name):
+                if member.size > MAX_MEMBER_BYTES:
+                    raise InputError(f"{name} in a tar is over the limit of 1 GiB for a picture; take it out.")
                 yield str(name), member.offset_data, member.size
 
 
@@ -55,7 +59,9 @@ def open_tars(origin: Path, paths: Sequence[str]) -> Source:
         try:
             with open(path, "rb") as file:
                 members = sorted(_members(file))
-        except tarfile.TarError as error:
+        except InputError:
+            raise
+        except (tarfile.TarError, ValueError, OverflowError, MemoryError, RecursionError) as error:
             raise InputError(f"{path} is damaged or compressed ({error}); give a whole, uncompressed tar.") from error
         names += [name for name, _, _ in members]
         spans.append(np.array([(index, offset, size) for _, offset, size in members], np.int64).reshape(-1, 3))

@@ -1,0 +1,20 @@
+"""upr audit --config=NAME [--workdir=DIR] [--config.FIELD=VALUE]...
+
+Checks a config's pool, and writes DIR/audit.json and DIR/audit.html. docs/pools.md explains them.
+"""
+
+from absl import flags
+
+from upr import commands, console
+
+
+def define(values: flags.FlagValues) -> None:
+    commands.define_config(values)
+
+
+def run(values: flags.FlagValues) -> None:
+    config, folder = commands.config_from(values)
+    from upr.audit import report
+
+    print(console.printable(report.audit_pool(config, folder)["verdict"]))
+    console.say(f"See the suspects in {folder / report.PAGE}, and the figures in {folder / report.FIGURES}.")
