@@ -6,7 +6,18 @@ from collections.abc import Sequence
 
 from absl import app, flags
 
-SUITES = ("steps", "composer", "whole_run", "fast_paths", "streaming", "predict", "theory", "audit", "commands", "kills")
+SUITES = (
+    "steps",
+    "composer",
+    "whole_run",
+    "fast_paths",
+    "streaming",
+    "predict",
+    "theory",
+    "audit",
+    "commands",
+    "kills",
+)
 
 flags.DEFINE_integer("rounds", 3, "how many turns each side takes")
 flags.DEFINE_list("cases", [], "for steps: only these, such as convnet21@1 or fastnet@0.5")

@@ -20,7 +20,9 @@ POOL = 2000
 
 def _copy(image: np.ndarray, random: np.random.Generator) -> bytes:
     side, file = int(random.choice([16, 20, 24, 32, 48, 64, 128])), io.BytesIO()
-    method = Image.Resampling(random.choice([Image.Resampling.BILINEAR, Image.Resampling.BICUBIC, Image.Resampling.LANCZOS]))
+    method = Image.Resampling(
+        random.choice([Image.Resampling.BILINEAR, Image.Resampling.BICUBIC, Image.Resampling.LANCZOS])
+    )
     Image.fromarray(image).resize((side, side), method).save(file, "JPEG", quality=int(random.integers(50, 96)))
     return file.getvalue()
 
@@ -34,7 +36,14 @@ def copies(flags: Any) -> None:
     alarms = duplicates.find(pool, splits, data.frame)
     harness.show(
         ["of 1,000 planted copies, found", "with their own original", f"alarms in {len(pool):,}", "exact"],
-        [[len(found), sum(d.split == "test" and d.row == originals[d.pool_row] for d in found), len(alarms), [d for d in alarms if d.exact]]],
+        [
+            [
+                len(found),
+                sum(d.split == "test" and d.row == originals[d.pool_row] for d in found),
+                len(alarms),
+                [d for d in alarms if d.exact],
+            ]
+        ],
     )
 
 
@@ -65,8 +74,13 @@ def scaling(flags: Any) -> None:
             for start in range(0, size, len(images)):
                 pool[start : start + len(images)] = images[: size - start]
             del pool
-            given = (f"--config.{k}={v}" for k, v in (harness.sources(flags) | {"data.universum": folder / "pool.npy"}).items())
-            seconds, peak, _ = harness.python("-m", "upr.main", "audit", "--config=cifar10_small", f"--workdir={folder}", *given)
+            given = (
+                f"--config.{k}={v}"
+                for k, v in (harness.sources(flags) | {"data.universum": folder / "pool.npy"}).items()
+            )
+            seconds, peak, _ = harness.python(
+                "-m", "upr.main", "audit", "--config=cifar10_small", f"--workdir={folder}", *given
+            )
         rows.append([f"{size:,}", f"{seconds:.0f}", f"{peak:.1f}"])
     harness.show(["pool", "seconds", "peak GiB"], rows)
 

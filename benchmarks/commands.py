@@ -23,8 +23,12 @@ def _make(folder: Path, counts: tuple[int, int, int]) -> dict[str, Any]:
         np.savez(folder / name, images=images, labels=np.arange(len(images)) % 10)
     paths = {"data.train": "train.npz", "data.test": "test.npz", "data.universum": "pool.npy"}
     settings = SETTINGS | {field: str(folder / name) for field, name in paths.items()}
-    sweep = f"upr.Sweep(config='cifar10_small', settings={settings | {'data.test': settings['data.test'] + '[:1000]'}}, seeds=[0])"
-    (folder / "grid.py").write_text(f"import upr\ndef get_sweep():\n    return {sweep}\n")
+    fields = {
+        "config": "cifar10_small",
+        "settings": settings | {"data.test": f"{folder}/test.npz[:1000]"},
+        "seeds": [0],
+    }
+    (folder / "grid.py").write_text(f"import upr\ndef get_sweep():\n    return upr.Sweep(**{fields})\n")
     return settings
 
 
@@ -66,7 +70,10 @@ def run(flags: Any) -> None:
     for counts in SIZES.values():
         with harness.scratch() as folder, harness.Worker(Python) as python:
             settings, own = python.call("make", folder, counts), f"--workdir={folder}/command"
-            config, test = ["--config=cifar10_small", *(f"--config.{k}={v}" for k, v in settings.items())], settings["data.test"]
+            config, test = (
+                ["--config=cifar10_small", *(f"--config.{k}={v}" for k, v in settings.items())],
+                settings["data.test"],
+            )
             commands = {
                 "train": [*config, own],
                 "audit": [*config, own],
@@ -82,5 +89,9 @@ def run(flags: Any) -> None:
             for name, arguments in commands.items():
                 seconds, peak, _ = harness.python("-m", "upr.main", name, *arguments)
                 called = python.call("seconds", name, folder, settings)
-                rows.setdefault(name, [name]).extend([f"{seconds:.1f}", f"{called:.1f}" if called else "", f"{peak:.1f}"])
-    harness.show(["", *(f"{size}: {what}" for size in SIZES for what in ("command, s", "Python, s", "peak GiB"))], rows.values())
+                rows.setdefault(name, [name]).extend(
+                    [f"{seconds:.1f}", f"{called:.1f}" if called else "", f"{peak:.1f}"]
+                )
+    harness.show(
+        ["", *(f"{size}: {what}" for size in SIZES for what in ("command, s", "Python, s", "peak GiB"))], rows.values()
+    )

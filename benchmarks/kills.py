@@ -39,12 +39,19 @@ def run(flags: Any) -> None:
         one = ["--config=quickstart", "--config.compare=false", *SMALL]
         commands = {
             "train": [*one, "--config.prescription.clean=off", "--workdir"],
-            "clean": [*one, "--config.data.universum=digits:pool + digits:test[250:]", "--config.data.test=digits:test[:250]", "--workdir"],
+            "clean": [
+                *one,
+                "--config.data.universum=digits:pool + digits:test[250:]",
+                "--config.data.test=digits:test[:250]",
+                "--workdir",
+            ],
             "prepare": ["prepare", f"--data={folder / 'photos'}", "--size=128", "--output"],
             "sweep": ["sweep", "--sweep=quickstart", *SMALL, "--workdir"],
         }
         for name, arguments in commands.items():
-            whole, broken = (["-m", "upr.main", *arguments, str(folder / f"{name}-{kind}")] for kind in ("whole", "broken"))
+            whole, broken = (
+                ["-m", "upr.main", *arguments, str(folder / f"{name}-{kind}")] for kind in ("whole", "broken")
+            )
             seconds, killed = harness.python(*whole)[0], 0
             while killed < KILLS:  # Start-up is left out, and a command that ends first begins again with less time.
                 with contextlib.suppress(subprocess.TimeoutExpired):

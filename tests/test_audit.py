@@ -5,6 +5,7 @@ import json
 import shutil
 import signal
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
@@ -79,9 +80,13 @@ def test_sorting_labels_the_sure_rejects_the_foreign_and_trusts_no_bad_judge():
 
 
 def test_a_samples_proportions_carry_over_in_the_teachers_order():
-    teacher = Scores(np.arange(8)[:, None] % 2, np.ones((8, 1)), np.array([7.0, 6, 5, 4, 3, 2, 0, 1]))
-    decisions = sorting.in_proportion(np.array([1, Decision.DOUBTFUL, Decision.FOREIGN, Decision.DOUBTFUL]), teacher)
-    assert decisions.tolist() == [-2, 1, -2, 1, -2, -2, -1, -1]
+    teacher, even = (
+        Scores(np.arange(8)[:, None] % 2, np.ones((8, 1)), np.array([7.0, 6, 5, 4, 3, 2, 0, 1])),
+        np.full(2, 0.5),
+    )
+    only_one, tilted = np.array([1, -2, -1, -2]), np.array([1, 1, 1, 0, -2, -2, -2, -1])
+    assert sorting.in_proportion(only_one, teacher, even).tolist() == [-2, 1, -2, -2, -2, -2, -1, -1]
+    assert sorting.in_proportion(tilted, teacher, even).tolist() == [0, 1, 0, 1, -2, -2, -1, -2]
 
 
 def test_a_soft_label_weighs_the_losses_of_its_classes(toy):
@@ -241,6 +246,13 @@ def test_a_resumed_run_keeps_its_decisions_and_will_not_go_on_without_them(dirty
     (folder / "cleaning.npz").write_bytes(b"PK")
     with pytest.raises(upr.InputError, match="is damaged"):
         upr.train(toys.config(dirty, **AUTO), folder)
+
+
+def test_a_narrow_student_does_not_wreck_its_teachers_weights(tmp_path):
+    changes = {"compare": False, "model.width": 1 / 32, "train.steps": 100, "data.test": "digits:test[:250]"}
+    config = upr.load_config("quickstart", changes | {"data.universum": "digits:pool[:250] + digits:test[250:]"})
+    results = upr.train(config, tmp_path, devices=jax.devices()[:1])
+    assert results["pool_model_labelled"] > 150 and results["test_error"] < 10
 
 
 def test_a_clean_pool_trains_no_teacher_and_gives_the_run_that_off_gives(toy, tmp_path, monkeypatch):

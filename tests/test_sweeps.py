@@ -16,7 +16,7 @@ import upr
 from tests import toys
 from upr import files, models
 from upr.main import main
-from upr.studies import grid, records, statistics, sweep
+from upr.studies import curves, grid, records, statistics, sweep
 from upr.studies.records import Record
 from upr.training import trainer
 
@@ -153,6 +153,14 @@ def test_names_stay_text_in_every_format_and_curves_are_drawn(tmp_path):
     assert latex in (tmp_path / "out/_up.tex").read_text()
     assert list(csv.reader((tmp_path / "out/_up.csv").read_text().splitlines()))[1][0].startswith("'=cmd")
     assert np.asarray(Image.open(tmp_path / "out/_up.png")).std() > 5
+
+
+def test_numbered_rows_are_an_axis():
+    def field(*rows):
+        cells = [line[0] for line in statistics.lines([record("none", 0, 10.0, row=row) for row in rows])]
+        return curves.axis(curves.rows_as_grid(cells))
+
+    assert (field("share 0", "share 0.5"), field("a 1", "b 2"), field("share 0", "other")) == ("share", None, None)
 
 
 @given(st.data())

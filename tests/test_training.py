@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import struct
+import subprocess
 
 import jax
 import numpy as np
@@ -183,6 +184,27 @@ def test_a_reader_that_dies_mid_stream_stops_the_run_and_it_resumes_the_same(toy
         upr.train(config, tmp_path)
     assert upr.train(config, tmp_path)["resumed_from"] == 20
     np.testing.assert_allclose(toys.weights(tmp_path), toys.weights(trained), atol=0.02)
+
+
+def test_a_full_disk_gets_one_line_and_the_run_resumes_the_same(toy, trained, tmp_path):
+    if not shutil.which("unshare") or subprocess.run(["unshare", "-rm", "true"]).returncode:
+        pytest.skip("cannot make a mount namespace")
+    # There is room for one checkpoint and a half. The last pictures and results are never reached.
+    second, whole = (
+        sum(
+            -(-p.stat().st_size // 4096)
+            for p in f.rglob("*")
+            if p.is_file() and p.name not in ("curves.png", "results.json")
+        )
+        for f in (trained / "checkpoints/40", trained)
+    )
+    (disk := tmp_path / "disk").mkdir()
+    script = f'mount -t tmpfs -o nr_blocks={whole - second // 2} none "$0"; "$@"; s=$?; cp -r "$0" "$0.copy"; exit $s'
+    process = toys.start(toys.flags(toy, disk), prefix=["unshare", "-rm", "sh", "-c", script, disk])
+    errors = process.communicate(timeout=180)[1]
+    assert process.returncode == 1 and "Traceback" not in errors and "No space left" in errors.splitlines()[-1]
+    assert upr.train(toys.config(toy), tmp_path / "disk.copy")["resumed_from"] == 20
+    np.testing.assert_array_equal(toys.weights(tmp_path / "disk.copy"), toys.weights(trained))
 
 
 def test_a_run_with_the_papers_schedule_can_be_made_longer(toy, tmp_path):

@@ -77,6 +77,7 @@ class Train:
     batch_size: int = 32
     precision: str = "float32"
     learning_rate: float = 0.0
+    pace: float = 1.0
     halve_every: int = 0
     label_smoothing: float = 0.0
     checkpoint_every: int = 1000
@@ -178,7 +179,15 @@ def choose(name: str, value: Any, choices: Collection[Any]) -> None:
         raise InputError(f"{name} is {value!r}; choose one of {', '.join(map(str, choices))}.")
 
 
-_POSITIVE = ("data.size", "model.width", "train.steps", "train.batch_size", "train.checkpoint_every", "train.log_every")
+_POSITIVE = (
+    "data.size",
+    "model.width",
+    "train.pace",
+    "train.steps",
+    "train.batch_size",
+    "train.checkpoint_every",
+    "train.log_every",
+)
 _SHARES = ("prescription.p", "prescription.keep", "data.holdout", "train.label_smoothing")
 _RATIOS = ("data.max_aspect", "augmentation.scale")
 

@@ -13,15 +13,16 @@ from upr import console, files
 from upr import mesh as meshes
 from upr.audit import duplicates, judges, share, sorting
 from upr.audit.sorting import Decision
+from upr.data import labels
 from upr.data.datasets import Datasets, SoftLabels
 from upr.data.source import Source
 from upr.errors import InputError
-from upr.training import optimizers, state
+from upr.training import state
 from upr.training import run as runs
 from upr.training.run import Run
 
 FORMAT = 1
-LOOK_ALIKES = 0.1  # A short run from scratch reads up to about this share in a clean pool.
+LOOK_ALIKES = 0.11  # A short run from scratch reads up to about this share in a clean pool.
 _TEMPERATURE = 0.5
 
 
@@ -95,7 +96,8 @@ def _decide(run: Run, data: Datasets, pool: Source, mesh: Mesh, folder: Path) ->
         seen = evidence.rows[sample == Decision.FOREIGN]
         scores, teacher = judges.teacher(run, data, pool, mesh, folder, seen=seen)
         scores.score[seen] = -np.inf  # The probe's word stands for the images that the teacher trained on.
-        verdicts = sorting.in_proportion(sample, scores)
+        priors = np.bincount(labels.of(data.train), minlength=len(run.class_names)) / len(data.train)
+        verdicts = sorting.in_proportion(sample, scores, priors)
     decisions[kept], adopted = verdicts, scores.take(verdicts >= 0)
     weights = adopted.probabilities.astype(np.float32) ** (1 / _TEMPERATURE)
     return Cleaning(
@@ -143,7 +145,7 @@ def _as_student(run: Run) -> Run:
     """A student passes its teacher only if it sees harder views than those that the teacher labelled."""
     side, augmentation = run.config.data.size, run.config.augmentation
     changes = {
-        "train.learning_rate": optimizers.learning_rate(run.config) / 3,
+        "train.pace": run.config.train.pace / 3,  # All rates: the biases' first one would wreck a trained network.
         "augmentation.shift": max(augmentation.shift, side // 8),
         "augmentation.cutout": max(augmentation.cutout, side // 3),
     }

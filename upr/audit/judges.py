@@ -35,7 +35,7 @@ class _Kind(NamedTuple):
 
 
 _PROBE = _Kind("Probing", steps=0.2, p=0.2)
-_TEACHER = _Kind("Training a teacher", steps=0.7, p=0.03)
+_TEACHER = _Kind("Training a teacher", steps=0.7, p=0.02)
 
 
 class Evidence(NamedTuple):

@@ -11,7 +11,7 @@ from upr.audit.share import Scores
 _CUTS = np.linspace(0, 1, 51)
 _LEAST_ACCURACY = 0.7
 # What a wrong decision costs, where a right one gains 1. A soft label does a foreign image little harm.
-_COST_OF_ADOPTING, _COST_OF_REJECTING = 0.75, 3
+_COST_OF_ADOPTING, _COST_OF_REJECTING = 0.6, 3
 
 
 class Decision(enum.IntEnum):
@@ -39,11 +39,16 @@ def decide(evidence: Evidence, share: float) -> np.ndarray:
     return np.select([rank < adopt, rank > reject], [evidence.pool.best, Decision.FOREIGN], Decision.DOUBTFUL)
 
 
-def in_proportion(sample: np.ndarray, scores: Scores) -> np.ndarray:
-    """The decisions on a sample, in the same proportions, for all images, in the order of a better judge's scores."""
+def in_proportion(sample: np.ndarray, scores: Scores, priors: np.ndarray) -> np.ndarray:
+    """Decisions for all images, in the order of a better judge's scores, and in about the proportions of a sample's.
+
+    Look-alikes crowd into a few classes, and would tilt a student towards them. So the classes get the shares `priors`
+    of the labeled set, unless the sample has less than half of that.
+    """
     decisions, order = np.full(len(scores.score), Decision.DOUBTFUL, np.int32), np.argsort(scores.score, kind="stable")
-    for decision, count in zip(*np.unique(sample[sample != Decision.DOUBTFUL], return_counts=True), strict=True):
-        candidates = order if decision == Decision.FOREIGN else order[scores.best[order] == decision][::-1]
-        free = candidates[decisions[candidates] == Decision.DOUBTFUL]
-        decisions[free[: round(count * len(order) / len(sample))]] = decision
+    scale, counts = len(order) / len(sample), np.bincount(sample[sample >= 0], minlength=len(priors))
+    quotas = np.minimum(priors * counts.sum(), 2 * counts)
+    for label, quota in enumerate(np.round(scale * quotas).astype(int)):
+        decisions[order[scores.best[order] == label][::-1][:quota]] = label
+    decisions[order[: round(scale * np.sum(sample == Decision.FOREIGN))]] = Decision.FOREIGN
     return decisions

@@ -67,7 +67,7 @@ def fit_signs(model: Model, held_out: Source, *, steps: int, images: int) -> lis
     A new network of the run's kind learns the signs as two classes, under the run's prescription and pool.
     """
     plain = {"augmentation.flip": "none", "augmentation.scale": 1, "augmentation.shift": 0, "train.label_smoothing": 0}
-    settings = config.override(model.run.config, plain | {"train.steps": steps})
+    settings = config.override(model.run.config, plain | {"augmentation.cutout": 0, "train.steps": steps})
     points = held_out.sample(images)
     points = dataclasses.replace(
         points, labels=np.random.default_rng(0).integers(0, 2, len(points)), class_names=("-", "+")

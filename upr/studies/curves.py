@@ -1,6 +1,8 @@
 """The paper's Figure 2: errors and their gap against one field of a sweep."""
 
+import dataclasses
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +11,16 @@ from upr.studies.statistics import Cell, grouped
 
 _PANELS = {"train_error": "Training error, %", "test_error": "Test error, %", "gap": "Gap, points"}
 _DASHES = ("-", "--", ":", "-.")
+
+
+def rows_as_grid(cells: Sequence[Cell]) -> Sequence[Cell]:
+    """Rows such as `share 0.1` and `share 0.5` are an axis too."""
+    matches = [match for cell in cells if (match := re.fullmatch(r"(.+) (\d{1,9}(?:\.\d+)?)", cell.row))]
+    if axis(cells) or len(matches) < len(cells) or len({m[1] for m in matches}) > 1 or len({m[2] for m in matches}) < 2:
+        return cells
+    return [
+        dataclasses.replace(c, row="", grid={m[1]: float(m[2]), **c.grid}) for c, m in zip(cells, matches, strict=True)
+    ]
 
 
 def axis(cells: Sequence[Cell]) -> str | None:

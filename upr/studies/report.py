@@ -120,8 +120,8 @@ def _write(folder: Path, stem: str, found: Sequence[Record]) -> str:
     ]
     texts = (f"# {tables.markdown_text(found[0].sweep)}", *map(tables.markdown_text, (verdict(cells), " ".join(notes))))
     page = "\n\n".join(texts) + "\n\n" + "\n".join(map(tables.markdown, both))
-    if field := curves.axis(cells):
-        curves.draw(folder / f"{stem}.png", cells, field)
+    if field := curves.axis(points := curves.rows_as_grid(cells)):
+        curves.draw(folder / f"{stem}.png", points, field)
         page += f"\n![Errors against the grid. Bars are one standard deviation over seeds.]({stem}.png)\n"
     files.write_text(folder / f"{stem}.md", page)
     files.write_text(folder / f"{stem}.tex", "\n".join(map(tables.latex, both)))

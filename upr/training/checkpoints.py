@@ -1,9 +1,11 @@
 """Asynchronous Orbax checkpoints that restore on any number of devices, and are checked when they do."""
 
 import contextlib
+import errno
 import logging
+import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -43,13 +45,15 @@ def _inspect(items: dict[str, Any]) -> tuple[jax.Array, dict[str, jax.Array]]:
 
 @contextlib.contextmanager
 def _silenced() -> Iterator[None]:
-    """Orbax and asyncio log a traceback for each array that they cannot read."""
-    before = logging.root.manager.disable
-    logging.disable(logging.ERROR)
+    """Orbax and asyncio log a traceback for each array that they cannot read or write."""
+    loggers, drop = [logging.getLogger(name) for name in ("absl", "asyncio")], logging.Filter("nothing")
+    for logger in loggers:
+        logger.addFilter(drop)
     try:
         yield
     finally:
-        logging.disable(before)
+        for logger in loggers:
+            logger.removeFilter(drop)
 
 
 def _restore(folder: Path, shapes: dict[str, Any], mesh: Mesh) -> tuple[int, dict[str, Any]]:
@@ -100,14 +104,26 @@ def resume(folder: Path, shapes: State, mesh: Mesh) -> State | None:
     return State(progress["step"], progress["universum_seen"], items["variables"], optimizer)
 
 
-class Writer(contextlib.AbstractContextManager):
+class Writer(contextlib.ExitStack):
     """Keeps the newest two checkpoints. Leaving the context waits until the last is on disk."""
 
     def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self._path = folder.resolve() / CHECKPOINTS
         options = ocp.CheckpointManagerOptions(
             preservation_policy=ocp.checkpoint_managers.LatestN(2), cleanup_tmp_directories=True
         )
-        self._manager = ocp.CheckpointManager(folder.resolve() / CHECKPOINTS, options=options)
+        self._manager = ocp.CheckpointManager(self._path, options=options)
+        self.enter_context(_silenced())
+        self.callback(self._explained, self._manager.close)
+
+    def _explained(self, call: Callable[[], Any]) -> None:
+        """A save that fails in the background raises at the next call, and TensorStore's errors are ValueErrors."""
+        try:
+            call()
+        except (ValueError, OSError) as error:
+            cause = os.strerror(errno.ENOSPC) if "RESOURCE_EXHAUSTED" in str(error) else str(error)[:300]
+            raise OSError(f"Cannot save a checkpoint in {self._path} ({cause})") from error
 
     def save(self, step: int, state: State) -> bool:
         """False, and nothing is saved, if the state is not finite."""
@@ -116,11 +132,10 @@ class Writer(contextlib.AbstractContextManager):
         if finite:
             arrays = {name: ocp.args.StandardSave(item) for name, item in items.items()}
             sums = ocp.args.JsonSave({name: values.tolist() for name, values in checksums.items()})
-            self._manager.save(step, args=ocp.args.Composite(checksums=sums, **arrays), force=True)
+            self._explained(
+                lambda: self._manager.save(step, args=ocp.args.Composite(checksums=sums, **arrays), force=True)
+            )
         return bool(finite)
 
     def latest(self) -> int | None:
         return self._manager.latest_step()
-
-    def __exit__(self, *_: object) -> None:
-        self._manager.close()

@@ -2,9 +2,11 @@
 
 import contextlib
 import json
+import time
 from pathlib import Path
 
-import tensorboardX
+from tensorboardX import event_file_writer
+from tensorboardX.proto import event_pb2
 
 from upr import files
 from upr import mesh as meshes
@@ -26,17 +28,22 @@ class Log(contextlib.AbstractContextManager):
         if meshes.is_leader():
             with files.replacing(self._path) as temporary:
                 temporary.write_text("".join(json.dumps(record) + "\n" for record in self.records))
-            self._board = tensorboardX.FileWriter(str((folder / TENSORBOARD).resolve()))
-            restart = tensorboardX.proto.event_pb2.SessionLog(status=tensorboardX.proto.event_pb2.SessionLog.START)
-            self._board.add_event(tensorboardX.proto.event_pb2.Event(session_log=restart), step + 1)
+            (folder / TENSORBOARD).mkdir(exist_ok=True)
+            # tensorboardX's usual writer has a thread, which dies on a full disk and leaves the caller waiting.
+            self._board = event_file_writer.EventsWriter(str((folder / TENSORBOARD).resolve() / "events"))
+            restart = event_pb2.SessionLog(status=event_pb2.SessionLog.START)
+            self._board.write_event(event_pb2.Event(wall_time=time.time(), step=step + 1, session_log=restart))
 
     def write(self, record: Record) -> None:
         self.records.append(record)
         if self._board:
             with self._path.open("a") as file:
                 file.write(json.dumps(record) + "\n")
+            event = event_pb2.Event(wall_time=time.time(), step=int(record["step"]))
             for name in record.keys() - {"step"}:
-                self._board.add_summary(tensorboardX.summary.scalar(name, record[name]), record["step"])
+                event.summary.value.add(tag=name, simple_value=record[name])
+            self._board.write_event(event)
+            self._board.flush()
 
     def __exit__(self, *_: object) -> None:
         if self._board:

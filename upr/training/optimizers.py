@@ -8,18 +8,12 @@ import jax.numpy as jnp
 import optax
 from flax import traverse_util
 
-from upr import models
 from upr.config import Config, Train
-
-_OWN_RATES = {"sgd": 0.005, "muon": 0.2, "adam": 0.003}
-
-
-def learning_rate(config: Config) -> float:
-    return config.train.learning_rate or _OWN_RATES[models.NETWORKS[config.model.name].optimizer]
 
 
 def schedule(train: Train, rate: float) -> optax.Schedule:
     """The paper's halving every `halve_every` steps, or else a straight line down to zero."""
+    rate *= train.pace
     if train.halve_every:
         return optax.exponential_decay(rate, train.halve_every, 0.5, staircase=True)
     return optax.linear_schedule(rate, 0.0, train.steps)
@@ -33,7 +27,7 @@ def _by_layer(group: Callable[[str], str], **optimizers: optax.GradientTransform
 
 def sgd(config: Config) -> optax.GradientTransformation:
     """Section 4: heavy-ball momentum, no weight decay."""
-    return optax.sgd(schedule(config.train, learning_rate(config)), momentum=0.9)
+    return optax.sgd(schedule(config.train, config.train.learning_rate or 0.005), momentum=0.9)
 
 
 def muon(config: Config) -> optax.GradientTransformation:
@@ -52,7 +46,7 @@ def muon(config: Config) -> optax.GradientTransformation:
         optax.contrib.scale_by_muon(
             ns_steps=3, beta=0.6, weight_dimension_numbers=lambda p: jax.tree.map(lambda _: axes, p)
         ),
-        optax.scale_by_learning_rate(schedule(train, learning_rate(config))),
+        optax.scale_by_learning_rate(schedule(train, train.learning_rate or 0.2)),
         optax.stateless_with_tree_map(renormalise),
     )
     return _by_layer(
@@ -66,7 +60,7 @@ def muon(config: Config) -> optax.GradientTransformation:
 
 def adam(config: Config) -> optax.GradientTransformation:
     """For a pretrained network: its backbone moves thirty times slower than the new head, or not at all."""
-    rate = learning_rate(config)
+    rate = config.train.learning_rate or 0.003
     return _by_layer(
         lambda layer: "head" if layer == "head" else "backbone",
         head=optax.adam(schedule(config.train, rate)),
