@@ -68,7 +68,7 @@ def pretrained(flags: Any) -> None:
 
 def scaling(flags: Any) -> None:
     images, rows = sources.open_source(flags.universum).pixels(datasets.Frame(32)).canvas, []
-    for size in (100_000, 1_000_000):
+    for size in (50_000, 500_000):
         with harness.scratch() as folder:
             pool = np.lib.format.open_memmap(folder / "pool.npy", "w+", np.uint8, (size, *images.shape[1:]))
             for start in range(0, size, len(images)):

@@ -72,7 +72,7 @@ def test_sorting_labels_the_sure_rejects_the_foreign_and_trusts_no_bad_judge():
     pool = mixed(scores(rng, 1000, 0), scores(rng, 1000, -1.5))
     evidence = judges.Evidence(scores(rng, 500, 0), np.ones(500, bool), np.arange(2000), pool)
     decisions, inside = sorting.decide(evidence, 0.5), np.arange(2000) < 1000
-    assert np.sum(decisions >= 0) > 200 and inside[decisions >= 0].mean() > 0.65
+    assert 200 < np.sum(decisions >= 0) <= 1000 and inside[decisions >= 0].mean() > 0.65
     assert np.sum(decisions == Decision.FOREIGN) > 200 and inside[decisions == Decision.FOREIGN].mean() < 0.3
     np.testing.assert_array_equal(decisions[decisions >= 0], pool.best[decisions >= 0])
     assert np.all(sorting.decide(evidence._replace(correct=rng.random(500) < 0.4), 0.5) < 0)

@@ -23,5 +23,5 @@ def get_sweep() -> Sweep:
             "off": {},
             "auto": {"prescription.clean": "auto"},
         },
-        seeds=range(101, 104),
+        seeds=range(104, 107),
     )

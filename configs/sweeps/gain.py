@@ -5,4 +5,4 @@ from upr.studies.grid import Sweep
 
 def get_sweep() -> Sweep:
     settings = {"prescription.clean": "off", "data.unknown": "tfds:cifar100:test[:2000]", "train.evaluate_every": 0}
-    return Sweep(config="cifar10_small", settings=settings, seeds=range(101, 106))
+    return Sweep(config="cifar10_small", settings=settings, seeds=range(101, 107))

@@ -22,7 +22,7 @@ from upr.training import run as runs
 from upr.training.run import Run
 
 FORMAT = 1
-LOOK_ALIKES = 0.11  # A short run from scratch reads up to about this share in a clean pool.
+LOOK_ALIKES = 0.12  # A short run from scratch reads up to about this share in a clean pool.
 _TEMPERATURE = 0.5
 
 

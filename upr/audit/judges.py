@@ -131,11 +131,14 @@ def _trained(run: Run, data: Datasets, mesh: Mesh, folder: Path, kind: _Kind) ->
 
 
 def probe(run: Run, data: Datasets, pool: Source, mesh: Mesh, folder: Path) -> Evidence:
-    """A short run on most labeled images, against one part of the pool. It scores a sample of the rest."""
+    """A short run on some labeled images, against one part of the pool. It scores a sample of the rest.
+
+    Up to half of the labeled images are held out: their number sets the estimate's error, and the run needs few.
+    """
     draws = run.config.train.steps * run.config.train.batch_size // 20 + 100  # It could hardly see more.
     order, count = _shuffled(pool), min(_SAMPLE, -(-len(pool) // 2))
     rows, against = np.sort(order[:count]), pool.select(np.sort(order[count : count + draws]))
-    held = _folds(data, data.train, max(_FOLDS, len(data.train) // _MOST_HELD_OUT)) == 0
+    held = _folds(data, data.train, max(2, len(data.train) // _MOST_HELD_OUT)) == 0
     train, held_out = (data.train.select(np.flatnonzero(side)) for side in (~held, held))
     score, _ = _trained(run, Datasets(data.frame, train, held_out, universum=against or None), mesh, folder, _PROBE)
     known = score(held_out)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_BINS = np.array([0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7])  # In smaller ones, chance can hide a share of 0.1.
+_BINS = np.array([0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7])  # In smaller ones, chance can hide a share of 0.1.
 _FEW = 20
 _ERRORS = 2.4  # More than 1.96 standard errors, since the lowest of several bins is taken.
 

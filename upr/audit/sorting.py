@@ -26,15 +26,15 @@ def decide(evidence: Evidence, share: float) -> np.ndarray:
     """A class for the ranks at which many images are in-class, and `FOREIGN` for those at which few are.
 
     In-class images have uniform ranks, so those above rank q are `share` × q of the pool, and the rest are foreign.
+    No more than `share` of the pool gets a class.
     """
     rank, own = shares.ranks(evidence.known, evidence.pool), shares.ranks(evidence.known, evidence.known)
     inside = share * _CUTS
     foreign = np.searchsorted(np.sort(rank), _CUTS) / len(rank) - inside
     known_above = own[:, None] < _CUTS
     accuracy = (known_above & evidence.correct[:, None]).sum(axis=0) / (known_above.sum(axis=0) + 1)
-    adopt = _CUTS[
-        np.argmax(np.where((accuracy >= _LEAST_ACCURACY) & (_CUTS <= 0.9), inside - _COST_OF_ADOPTING * foreign, 0))
-    ]
+    allowed = (accuracy >= _LEAST_ACCURACY) & (_CUTS <= 0.9) & (inside + foreign <= share)
+    adopt = _CUTS[np.argmax(np.where(allowed, inside - _COST_OF_ADOPTING * foreign, 0))]
     reject = _CUTS[np.argmin(np.where(max(0.5, adopt) <= _CUTS, foreign - _COST_OF_REJECTING * inside, np.inf))]
     return np.select([rank < adopt, rank > reject], [evidence.pool.best, Decision.FOREIGN], Decision.DOUBTFUL)
 

@@ -1,0 +1,48 @@
+"""What earlier releases wrote, kept in tests/stored. Later releases must open it; never write these files anew."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import upr
+from tests import toys
+from upr.data.images import Frame
+from upr.data.sources import open_source
+from upr.training import run
+
+STORED = Path(__file__).parent / "stored"
+
+
+@pytest.mark.parametrize("release", ["0.1", "0.2"])
+def test_a_stored_run_predicts_what_it_did_and_resumes(release, tmp_path):
+    folder = shutil.copytree(STORED / release / "run", tmp_path / "run")
+    before, stored = toys.snapshot(folder), toys.results(folder)
+    expected, found = (
+        json.loads((STORED / release / "predictions.json").read_text()),
+        upr.load(folder).predict("digits:unseen[:20]"),
+    )
+    assert [row.label for row in found] == [label for label, _ in expected]
+    np.testing.assert_allclose([row.confidence for row in found], [value for _, value in expected], atol=1e-4)
+    config = run.read(folder).config
+    assert upr.train(config, folder) == stored and toys.snapshot(folder) == before
+
+    weights = toys.weights(folder)
+    (folder / "results.json").unlink()
+    shutil.rmtree(folder / "checkpoints" / str(stored["step"]))
+    resumed = upr.train(config, folder)
+    assert 0 < resumed["resumed_from"] < stored["step"] and resumed["universum_seen"] == stored["universum_seen"]
+    np.testing.assert_allclose(toys.weights(folder), weights, atol=2e-3)
+
+
+def test_stored_prepared_data_has_its_pixels_and_labels():
+    found, expected = open_source(STORED / "0.1/prepared"), open_source("digits:train[:12]")
+    np.testing.assert_array_equal(found.pixels(Frame(8)).canvas, expected.pixels(Frame(8)).canvas)
+    assert (found.labels.tolist(), found.class_names) == (expected.labels.tolist(), expected.class_names)
+
+
+def test_a_stored_sweep_and_its_file_of_runs_give_one_report(tmp_path):
+    pages = [upr.report([STORED / "0.2" / name], tmp_path) for name in ("sweep", "runs.csv")]
+    assert pages[0] == pages[1] and "95% intervals" in pages[0][0]
