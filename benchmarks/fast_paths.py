@@ -30,7 +30,8 @@ def run(flags: Any) -> None:
 
         def row(name: str) -> list[str]:
             precision, plain = PATHS[name]
-            overrides = harness.sources(flags) | {"train.steps": 200, "train.precision": precision}
+            changes = {"train.steps": 200, "train.precision": precision, "prescription.clean": "off"}
+            overrides = harness.sources(flags) | changes
             with harness.Worker(Runs) as worker:
                 errors = worker.call("errors", overrides, plain, flags.rounds, folder / name)
             return [name, ", ".join(f"{error:.2f}" for error in errors), f"{statistics.mean(errors):.2f}"]

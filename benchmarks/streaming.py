@@ -80,6 +80,7 @@ def _huge_pool(folder: Path) -> None:
         "-m",
         "upr.main",
         "--config=cifar10_small",
+        "--config.prescription.clean=off",
         *(f"--config.data.{k}={folder / v}" for k, v in data.items()),
     ]
     rows = []

@@ -38,7 +38,7 @@ def run(flags: Any) -> None:
 
         def ours(steps: int) -> tuple[float, float, float]:
             shutil.rmtree(folder / "cache/upr/compiled", ignore_errors=True)
-            settings = overrides | {"train.steps": steps, "train.evaluate_every": 0}
+            settings = overrides | {"train.steps": steps, "train.evaluate_every": 0, "prescription.clean": "off"}
             given = (f"--config.{name}={value}" for name, value in settings.items())
             seconds, peak, _ = harness.python(
                 "-m", "upr.main", "--config=cifar10_small", f"--workdir={folder}/{steps}", *given

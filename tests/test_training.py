@@ -14,7 +14,7 @@ from tensorboardX.proto import event_pb2
 
 import upr
 from tests import toys
-from upr import mesh
+from upr import losses, mesh
 from upr.data import datasets, feeds, source
 from upr.errors import Diverged
 from upr.main import main
@@ -222,3 +222,16 @@ def test_the_quickstart_prints_both_runs_side_by_side(tmp_path, monkeypatch, cap
     assert "no pool" in table[0] and "dustbin" in table[0]
     assert next(row for row in table if "AUROC" in row).split()[-2:] == [f"{run['auroc']:.2f}" for run in both]
     assert both[0]["universum_seen"] == 0 < both[1]["universum_seen"] and both[1]["test_error"] < 20
+
+
+def test_a_users_prescription_trains_as_it_is_defined_now_and_is_named_when_missing(toy, tmp_path, monkeypatch):
+    def train(name, weight):
+        mine = losses.Prescription(1, lambda *arguments: weight * losses.dustbin(*arguments), losses.energy)
+        monkeypatch.setitem(losses.PRESCRIPTIONS, "mine", lambda tau: mine)
+        config = toys.config(toy, prescription__method="mine", train__label_smoothing=0)
+        return upr.train(config, tmp_path / name, devices=jax.devices()[:1])["train_error"]
+
+    assert train("descends", 1) < 10 < 50 < train("climbs", -1)
+    monkeypatch.undo()
+    with pytest.raises(upr.InputError, match="uses 'mine', which this upr does not define"):
+        upr.load(tmp_path / "descends")

@@ -17,8 +17,8 @@ from upr.data import labels
 from upr.data.datasets import Datasets, SoftLabels
 from upr.data.source import Source
 from upr.errors import InputError
-from upr.training import state
 from upr.training import run as runs
+from upr.training import state
 from upr.training.run import Run
 
 FORMAT = 1

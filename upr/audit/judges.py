@@ -26,6 +26,7 @@ from upr.training.trainer import Trainer
 
 SCRATCH = ".judges"  # Their checkpoints, in the run's folder.
 _SAMPLE, _FOLDS, _MOST_HELD_OUT = 4000, 5, 2000
+_LENGTH = 10**0.5  # Weakens the head's penalty tenfold. scikit-learn's option for that has two names, by version.
 
 
 class _Kind(NamedTuple):
@@ -80,11 +81,11 @@ def pretrained(run: Run, data: Datasets, pool: Source, *, whole: bool) -> Eviden
 
     def normalised(x: np.ndarray) -> np.ndarray:
         x = scaler.transform(x)
-        return x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-12)
+        return _LENGTH * x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-12)
 
     def fit(kept: np.ndarray) -> Callable[[np.ndarray], Scores]:
         learnable = len(np.unique(y[kept])) > 1
-        head = LogisticRegression(C=10.0, max_iter=1000).fit(normalised(x[kept]), y[kept]) if learnable else None
+        head = LogisticRegression(max_iter=1000).fit(normalised(x[kept]), y[kept]) if learnable else None
 
         def score(x: np.ndarray) -> Scores:
             odds = np.full((len(x), k + 1), 1e-300)  # A class may be missing from a fold.

@@ -1,5 +1,6 @@
 """The networks, by name."""
 
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -34,13 +35,23 @@ def check(settings: config.Config) -> None:
         )
 
 
+def definitions(settings: config.Config) -> tuple[type[Network], Callable[[float], losses.Prescription]]:
+    """What a run's names stand for at present. Users' code may add to both tables."""
+    try:
+        return NETWORKS[settings.model.name], losses.PRESCRIPTIONS[settings.prescription.method]
+    except KeyError as name:
+        raise InputError(
+            f"The run uses {name}, which this upr does not define; open it in Python, after the code that adds it."
+        ) from None
+
+
 def prescription_of(settings: config.Config) -> losses.Prescription:
-    return losses.PRESCRIPTIONS[settings.prescription.method](settings.prescription.tau)
+    return definitions(settings)[1](settings.prescription.tau)
 
 
 def build(settings: config.Config, classes: int) -> Network:
     """The network of a run with this many classes, for the present back end."""
-    return NETWORKS[settings.model.name](
+    return definitions(settings)[0](
         outputs=classes + prescription_of(settings).extra_outputs,
         width=settings.model.width,
         dropout=settings.model.dropout,

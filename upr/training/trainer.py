@@ -27,8 +27,13 @@ from upr.training.step import Sums, make_step
 
 
 @functools.lru_cache(maxsize=4)
-def _compiled(shape: str, class_names: tuple[str, ...], moments: Moments, mesh: Mesh) -> tuple[Composer, Any, Scorer]:
-    """Kept for the next run, which in a sweep often differs only in what `_shape` leaves out."""
+def _compiled(
+    shape: str, class_names: tuple[str, ...], moments: Moments, mesh: Mesh, _definitions: object
+) -> tuple[Composer, Any, Scorer]:
+    """Kept for the next run, which in a sweep often differs only in what `_shape` leaves out.
+
+    The last argument is only a key: a notebook may define a name anew between runs.
+    """
     config, classes = configs.override(Config(), json.loads(shape)), len(class_names)
     network = models.build(config, classes)
     composer = Composer(config.train.batch_size, classes, config.data.size, moments, config.augmentation)
@@ -56,7 +61,9 @@ class Trainer(contextlib.AbstractContextManager):
         config, classes = run.config, len(run.class_names)
         data = setup.with_features(run, data)
         self.run, self.data, self.mesh, self.capacity = run, data, mesh, _capacity(config)
-        self.composer, self._step, self.scorer = _compiled(_shape(config), run.class_names, run.moments, mesh)
+        self.composer, self._step, self.scorer = _compiled(
+            _shape(config), run.class_names, run.moments, mesh, models.definitions(config)
+        )
         network = models.build(config, classes)
         optimizer = optimizers.OPTIMIZERS[network.optimizer](config)
         shapes = states.shapes(network, config.data.size, optimizer)
