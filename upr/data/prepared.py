@@ -95,9 +95,10 @@ def _write(source: Source, frame: Frame, folder: Path, manifest: dict) -> list[i
                 bar.total -= len(part)
             else:
                 _write_shard(part, frame, records, notes, bar)
-            for entry in files.read_json(notes)["unreadable"]:
-                console.say(f"Left out {entry['name']}: {entry['why']}.")
-                unreadable.append(index * size + entry["row"])
+    for index in range(manifest["shards"]):  # After the bar: a line would draw it early, and it would then stay open.
+        for entry in files.read_json(_shard(folder, index)[1])["unreadable"]:
+            console.say(f"Left out {entry['name']}: {entry['why']}.")
+            unreadable.append(index * size + entry["row"])
     if len(unreadable) == len(source):
         raise InputError(f"No picture in {source.spec} can be read; the lines above say why.")
     return unreadable
