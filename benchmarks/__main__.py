@@ -2,6 +2,8 @@
 
 import importlib
 import os
+import subprocess
+import sys
 from collections.abc import Sequence
 
 from absl import app, flags
@@ -32,9 +34,13 @@ def main(arguments: Sequence[str]) -> None:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The sides share one GPU.
     if set(arguments[1:]) - set(SUITES):
         raise app.UsageError(f"Choose suites from {', '.join(SUITES)}.")
-    for suite in arguments[1:] or SUITES:
-        print(f"\n## {suite}\n", flush=True)
-        importlib.import_module(f"benchmarks.{suite}").run(flags.FLAGS)
+    if len(suites := arguments[1:] or SUITES) == 1:
+        print(f"\n## {suites[0]}\n", flush=True)
+        importlib.import_module(f"benchmarks.{suites[0]}").run(flags.FLAGS)
+        return
+    given = [flag.serialize() for flag in flags.FLAGS.get_flags_for_module(sys.argv[0]) if flag.present]
+    for suite in suites:  # Each in a process of its own: a child's peak memory counts what its parent held.
+        subprocess.run([sys.executable, "-m", "benchmarks", suite, *given], check=True)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import upr
 from benchmarks import harness
 from upr import runtime
 from upr.audit import duplicates, judges, share
-from upr.data import datasets, joined, sources
+from upr.data import datasets, joined, sources, specs
 from upr.data.readers import arrays
 from upr.training import setup
 
@@ -53,7 +53,7 @@ def pretrained(flags: Any) -> None:
     config = upr.load_config("photos", harness.sources(flags) | changes)
     data = datasets.load(config)
     run = setup.describe(config, data)
-    inside = datasets.ready(sources.open_source(f"{sources.unsliced(flags.train)}[-{POOL}:]"), config.data)
+    inside = datasets.ready(sources.open_source(f"{specs.unsliced(flags.train)}[-{POOL}:]"), config.data)
     data = setup.with_features(run, dataclasses.replace(data, unknown=inside))
     inside, foreign = data.parts("unknown", "universum").values()
     rows = []

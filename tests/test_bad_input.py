@@ -127,3 +127,19 @@ def test_help_does_not_import_jax():
         "--config.prescription.p"
         in subprocess.run([sys.executable, "-c", code], capture_output=True, check=True, text=True).stdout
     )
+
+
+def test_a_wrong_path_is_refused_before_jax_is_imported(tmp_path):
+    commands = [
+        ["--config=quickstart", "--config.data.universum=digits:pool + absent[:5]"],
+        ["audit", "--config=quickstart", "--config.data.test=absent"],
+        ["evaluate", "--workdir=.", "--unknown=absent"],
+        ["calibrate", "--workdir=.", "--data=absent"],
+        ["complexity", "--workdir=.", "--data=absent"],
+        ["prepare", "--data=absent", "--output=out"],
+        ["predict", "--workdir=.", "absent"],
+        ["report", "absent"],
+    ]
+    code = f"import sys, upr.main as m; sys.exit([m.main(c) for c in {commands}] != [1] * 8 or 'jax' in sys.modules)"
+    said = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True, text=True, cwd=tmp_path).stderr
+    assert said.count("There is no file or folder absent; check the path.") == 8 and not list(tmp_path.iterdir())

@@ -6,6 +6,7 @@ Checks a config's pool, and writes DIR/audit.json and DIR/audit.html. docs/pools
 from absl import flags
 
 from upr import commands, console
+from upr.data import specs
 
 
 def define(values: flags.FlagValues) -> None:
@@ -14,6 +15,7 @@ def define(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues) -> None:
     config, folder = commands.config_from(values)
+    specs.check_fields(config, [*specs.LABELED, "universum"])
     from upr.audit import report
 
     print(console.printable(report.audit_pool(config, folder)["verdict"]))

@@ -6,6 +6,7 @@ Sets the threshold for saying none of the above, and stores it with the run.
 from absl import flags
 
 from upr import commands
+from upr.data import specs
 
 
 def define(values: flags.FlagValues) -> None:
@@ -16,6 +17,7 @@ def define(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues) -> None:
     folder, data = commands.run_folder(values), commands.required(values, "data")
+    specs.check(data)
     import upr
 
     threshold = upr.load(folder).calibrate(data, keep=values.keep)

@@ -8,6 +8,7 @@ from pathlib import Path
 from absl import flags
 
 from upr import commands, console, files
+from upr.data import specs
 
 _COLUMNS = {
     "raw": ("last layer, raw", ".3f"),
@@ -31,6 +32,7 @@ def define(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues) -> None:
     folders = commands.run_folders(values)
+    specs.check(values.data)
     output = commands.output(values, ".json") or Path(folders[0], "complexity.json")
     import upr
     from upr.studies import complexity

@@ -9,6 +9,7 @@ from typing import Any
 from absl import flags
 
 from upr import commands, console, files
+from upr.data import specs
 
 _MEASURES = {
     "auroc": "AUROC",
@@ -49,6 +50,7 @@ def _show(report: dict[str, Any]) -> None:
 
 def run(values: flags.FlagValues) -> None:
     folder = commands.run_folder(values)
+    specs.check(values.data, *values.unknown)
     output = commands.output(values, ".json")
     import upr
 

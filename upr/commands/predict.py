@@ -12,6 +12,7 @@ from typing import Any
 from absl import flags
 
 from upr import commands, console, files
+from upr.data import specs
 from upr.errors import InputError
 
 TAKES_SOURCES = True
@@ -36,11 +37,13 @@ def _cell(value: str | float | None) -> str:
     return f"{value:.3f}" if isinstance(value, float) else console.printable(value or "")
 
 
-def run(values: flags.FlagValues, *specs: str) -> None:
+def run(values: flags.FlagValues, *inputs: str) -> None:
     folder = commands.run_folder(values)
-    if not specs:
+    if not inputs:
         raise InputError("There is nothing to classify; give files, folders or arrays after the flags.")
-    output = commands.output(values, ".csv", ".jsonl", inputs=specs)
+    if len(inputs) == 1:  # Among several, a missing one gets a row.
+        specs.check(*inputs)
+    output = commands.output(values, ".csv", ".jsonl", inputs=inputs)
     import upr
 
     classifier, read, first_error = upr.load(folder), False, ""
@@ -49,7 +52,7 @@ def run(values: flags.FlagValues, *specs: str) -> None:
 
     def rows() -> Iterator[Row]:
         nonlocal read, first_error
-        for prediction in classifier.stream(specs):
+        for prediction in classifier.stream(inputs):
             read, first_error = read or not prediction.error, first_error or f"{prediction.path}: {prediction.error}"
             yield dataclasses.asdict(prediction)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from absl import flags
 
 from upr import commands, config
+from upr.data import specs
 from upr.errors import InputError
 
 
@@ -28,6 +29,7 @@ def run(values: flags.FlagValues) -> None:
     data = config.load_config(values.config).data
     if Path(spec).resolve() in folder.resolve().parents:
         raise InputError(f"{folder} is inside {spec}, where it would be taken for pictures; give a folder elsewhere.")
+    specs.check(spec)
     from upr.data import prepared, sources
     from upr.data.images import Frame
 

@@ -3,11 +3,10 @@
 Writes a sweep's tables as Markdown, CSV and LaTeX, its curves, and runs.csv, from which all can be rebuilt.
 """
 
-from pathlib import Path
-
 from absl import flags
 
 from upr import console
+from upr.data import specs
 from upr.errors import InputError
 
 TAKES_SOURCES = True
@@ -19,7 +18,7 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, *given: str) -> None:
-    sources = [Path(source).expanduser() for source in (*values.workdir, *given)]
+    sources = [specs.existing(source) for source in (*values.workdir, *given)]
     if not sources:
         raise InputError("There is nothing to report on; give a sweep's folder, or a runs.csv.")
     output = values.output or (sources[0] / "report" if len(sources) == 1 and sources[0].is_dir() else "report")

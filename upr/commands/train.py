@@ -6,6 +6,7 @@ Trains a classifier. Run the same command again to resume. docs/configuration.md
 from absl import flags
 
 from upr import commands, console
+from upr.data import specs
 
 _ROWS = {
     "train_error": "training error",
@@ -29,6 +30,7 @@ def define(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues) -> None:
     config, folder = commands.config_from(values)
+    specs.check_fields(config, specs.fields(config))
     from upr import experiment, mesh, runtime
 
     runtime.configure()

@@ -10,12 +10,11 @@ import numpy as np
 
 from upr import console, files, metrics
 from upr.config import Config, Data, override
-from upr.data import identity, joined, labels, prepared, sources, wordnet
+from upr.data import identity, joined, labels, prepared, sources, specs, wordnet
 from upr.data.images import Frame
 from upr.data.source import Source
 from upr.errors import InputError
 
-_LABELED = ("train", "validation", "test")
 _MEMORY_BYTES = 2**31  # A source up to this size is read once and kept.
 
 
@@ -65,7 +64,7 @@ class Datasets:
         return np.concatenate([identity.marks(part, self.frame) for part in parts])
 
     def fingerprints(self) -> dict[str, str]:
-        parts = self.parts(*_LABELED, "universum").items()
+        parts = self.parts(*specs.LABELED, "universum").items()
         return {name: identity.fingerprint(part, self.frame, labeled=name != "universum") for name, part in parts}
 
 
@@ -140,10 +139,8 @@ def _open_labeled(spec: str) -> Source:
 
 
 def _open_field(config: Config, name: str) -> Source:
-    try:
-        return (_open_labeled if name in _LABELED else sources.open_source)(getattr(config.data, name))
-    except InputError as error:
-        raise InputError(f"data.{name}: {error} {config.note if name == 'universum' else ''}".strip()) from error
+    with specs.of_field(config, name) as spec:
+        return (_open_labeled if name in specs.LABELED else sources.open_source)(spec)
 
 
 def _split_test(source: Source, data: Data) -> tuple[Source, Source]:
@@ -158,12 +155,11 @@ def _calibration_count(labeled: int, keep: float, holdout: float) -> int:
 
 def load(config: Config) -> Datasets:
     data, frame, keep = config.data, frame_of(config.data), config.prescription.keep
-    wanted = [*_LABELED, "unknown", *["universum"] * (config.prescription.share > 0)]
     # Everything is opened and checked before anything slow begins.
-    parts: dict[str, Any] = {name: _open_field(config, name) for name in wanted if getattr(data, name)}
+    parts: dict[str, Any] = {name: _open_field(config, name) for name in specs.fields(config)}
     labels.check_classes(parts["train"])
     class_names = parts["train"].class_names
-    for name in filter(parts.__contains__, _LABELED):
+    for name in filter(parts.__contains__, specs.LABELED):
         parts[name] = labels.matched(parts[name], class_names)
     for name, part in reversed(parts.items()):
         parts[name] = universum(part, data, class_names) if name == "universum" else ready(part, data)

@@ -9,8 +9,7 @@ import numpy as np
 
 from upr.data.images import Frame, Picture, Pixels
 from upr.data.source import Source
-
-SEPARATOR = " + "
+from upr.data.specs import SEPARATOR
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,18 +2,14 @@
 
 import dataclasses
 import os
-import re
 from collections.abc import Callable
 from pathlib import Path
 
-from upr.data import joined, prepared
+from upr.data import joined, prepared, specs
 from upr.data.readers import arrays, digits, folders, lists, noise, tars
 from upr.data.source import Source
 from upr.errors import InputError
 
-_SLICED = re.compile(r"(.+)\[\s*(-?\d+%?)?\s*:\s*(-?\d+%?)?\s*\]", re.DOTALL)
-
-_SCHEMES = ("tfds:", "digits:", "noise:")
 _BY_SUFFIX: dict[str, Callable[[Path], Source]] = {
     ".npz": arrays.open_npz,
     ".npy": arrays.open_npy,
@@ -44,9 +40,7 @@ def _open_whole(spec: str) -> Source:
         return digits.open_digits(rest)
     if scheme == "noise" and rest:
         return noise.open_noise(rest)
-    path = Path(spec).expanduser()
-    if not (spec and path.exists()):
-        raise InputError(f"There is no file or folder {spec}; check the path.")
+    path = specs.existing(spec)
     if path.is_dir():
         return _open_folder(path)
     if opener := _BY_SUFFIX.get(path.suffix.lower()):
@@ -59,27 +53,12 @@ def is_picture_file(spec: str) -> bool:
     return os.path.isfile(spec) and Path(spec).suffix.lower() not in _BY_SUFFIX
 
 
-def unsliced(spec: str) -> str:
-    return match[1] if (match := _SLICED.fullmatch(spec)) else spec
-
-
-def anchored(spec: str) -> str:
-    """A source that means the same from any working directory."""
-    if len(parts := _parts(spec)) > 1:
-        return joined.SEPARATOR.join(map(anchored, parts))
-    return spec if not spec or spec.startswith(_SCHEMES) else os.path.abspath(os.path.expanduser(spec))
-
-
-def _parts(spec: str) -> list[str]:
-    return [spec] if os.path.exists(os.path.expanduser(unsliced(spec))) else spec.split(joined.SEPARATOR)
-
-
 def open_source(spec: str | os.PathLike[str]) -> Source:
     """Any source of docs/data.md, with an optional `[a:b]` after it, or several with ` + ` between them."""
     spec = os.fspath(spec)
-    if len(parts := _parts(spec)) > 1:
+    if len(parts := specs.parts(spec)) > 1:
         return joined.join(*map(open_source, parts))
-    match = None if os.path.exists(spec) else _SLICED.fullmatch(spec)
+    match = None if os.path.exists(spec) else specs.SLICED.fullmatch(spec)
     source = whole = _open_whole(match[1] if match else spec)
     if match:
         ends = [

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from upr import config, figures, metrics
-from upr.data import datasets, identity, labels, sources, views
+from upr.data import datasets, identity, labels, sources, specs, views
 from upr.data.source import Source
 from upr.inference.model import Model
 from upr.training.scoring import SCORES, Outputs
@@ -22,7 +22,7 @@ def is_pools_kind(model: Model, unknown: Source) -> bool:
     settings = model.run.config
     if not settings.prescription.share:
         return False
-    places = (sources.anchored(sources.unsliced(spec)) for spec in (settings.data.universum, unknown.spec))
+    places = (specs.anchored(specs.unsliced(spec)) for spec in (settings.data.universum, unknown.spec))
     names = {name for name in unknown.class_names if not name.isdecimal()}
     return (
         len({_SPLIT_WORDS.sub("", place.lower()) for place in places}) == 1

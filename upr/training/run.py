@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from upr import config, files
-from upr.data.sources import anchored
+from upr.data.specs import anchored
 from upr.data.views import Moments
 from upr.errors import InputError
 
