@@ -20,9 +20,7 @@ POOL = 2000
 
 def _copy(image: np.ndarray, random: np.random.Generator) -> bytes:
     side, file = int(random.choice([16, 20, 24, 32, 48, 64, 128])), io.BytesIO()
-    method = Image.Resampling(
-        random.choice([Image.Resampling.BILINEAR, Image.Resampling.BICUBIC, Image.Resampling.LANCZOS])
-    )
+    method = int(random.choice([Image.Resampling.BILINEAR, Image.Resampling.BICUBIC, Image.Resampling.LANCZOS]))
     Image.fromarray(image).resize((side, side), method).save(file, "JPEG", quality=int(random.integers(50, 96)))
     return file.getvalue()
 

@@ -71,4 +71,4 @@ def estimate(known: Scores, pool: Scores, classes: int) -> Estimate:
     share = min(1.0, float(inside[best] / (m * q[best])))
     low, high = np.clip(ratio[best] + np.array([-1, 1]) * margin(ratio)[best], 0, 1).tolist()
     counts = np.bincount(pool.best[rank < q[best]], minlength=classes)
-    return Estimate(share, (min(low, share), max(high, share)), share * counts / max(1, counts.sum()))
+    return Estimate(share, (min(low, share), max(high, share)), share * counts / max(1, int(counts.sum())))

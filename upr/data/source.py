@@ -71,7 +71,7 @@ class Source:
         rows = self.rows
         return rows.start + rows.step * index.astype(np.int64) if isinstance(rows, range) else rows[index]
 
-    def name(self, index: int) -> str:
+    def name(self, index: int | np.integer) -> str:
         return self.reader.name(int(self.rows[index]))
 
     def select(self, index: slice | np.ndarray) -> "Source":

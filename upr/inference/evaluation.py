@@ -24,7 +24,7 @@ def is_pools_kind(model: Model, unknown: Source) -> bool:
         return False
     places = (specs.anchored(specs.unsliced(spec)) for spec in (settings.data.universum, unknown.spec))
     names = {name for name in unknown.class_names if not name.isdecimal()}
-    return (
+    return bool(
         len({_SPLIT_WORDS.sub("", place.lower()) for place in places}) == 1
         or 2 * len(names & set(model.run.universum_classes)) > len(names)
         or np.isin(identity.of_pixels(unknown.sample(1000), model.scorer.frame), model.trained()).mean() > 0.05

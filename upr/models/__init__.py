@@ -35,7 +35,7 @@ def check(settings: config.Config) -> None:
         )
 
 
-def definitions(settings: config.Config) -> tuple[type[Network], Callable[[float], losses.Prescription]]:
+def definitions(settings: config.Config) -> tuple[Callable[..., Network], Callable[[float], losses.Prescription]]:
     """What a run's names stand for at present. Users' code may add to both tables."""
     try:
         return NETWORKS[settings.model.name], losses.PRESCRIPTIONS[settings.prescription.method]

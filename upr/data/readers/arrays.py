@@ -82,7 +82,7 @@ def _damaged(path: Path, error: Exception) -> InputError:
 def open_npz(path: Path) -> Source:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            if sum(member.file_size for member in archive.zip.infolist()) > MAX_NPZ_BYTES:
+            if sum(member.file_size for member in zipfile.ZipFile(file).infolist()) > MAX_NPZ_BYTES:
                 raise InputError(f"{path} unpacks to over the limit of 16 GiB; save its images as .npy, or as folders.")
             if "images" not in archive:
                 raise InputError(f"{path} has the arrays {', '.join(archive)}; name them images, labels, class_names.")
