@@ -202,7 +202,7 @@ def test_a_full_disk_gets_one_line_and_the_run_resumes_the_same(toy, trained, tm
     script = f'mount -t tmpfs -o nr_blocks={whole - second // 2} none "$0"; "$@"; s=$?; cp -r "$0" "$0.copy"; exit $s'
     process = toys.start(toys.flags(toy, disk), prefix=["unshare", "-rm", "sh", "-c", script, disk])
     errors = process.communicate(timeout=180)[1]
-    assert process.returncode == 1 and "Traceback" not in errors and "No space left" in errors.splitlines()[-1]
+    assert process.returncode == 1 and "Traceback" not in errors and "No space left" in errors.splitlines()[-1], errors
     assert upr.train(toys.config(toy), tmp_path / "disk.copy")["resumed_from"] == 20
     np.testing.assert_array_equal(toys.weights(tmp_path / "disk.copy"), toys.weights(trained))
 

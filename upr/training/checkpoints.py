@@ -2,9 +2,11 @@
 
 import contextlib
 import errno
+import functools
 import logging
 import os
 import shutil
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -43,9 +45,19 @@ def _inspect(items: dict[str, Any]) -> tuple[jax.Array, dict[str, jax.Array]]:
     return finite, {name: jnp.stack(_checksums(item)) for name, item in items.items()}
 
 
+@functools.cache
+def _ignore_stragglers() -> None:
+    """Orbax raises the first array's failure. Its threads and TensorStore's go on reporting the others' after that."""
+    logging.getLogger("absl").addFilter(lambda record: "_SignalingThread" not in str(record.msg))
+    logging.getLogger("asyncio").addFilter(lambda record: "RESOURCE_EXHAUSTED" not in str(record.exc_info))
+    report = sys.unraisablehook
+    sys.unraisablehook = lambda event: None if str(event.exc_value) == "Event loop is closed" else report(event)
+
+
 @contextlib.contextmanager
 def _silenced() -> Iterator[None]:
     """Orbax and asyncio log a traceback for each array that they cannot read or write."""
+    _ignore_stragglers()
     loggers, drop = [logging.getLogger(name) for name in ("absl", "asyncio")], logging.Filter("nothing")
     for logger in loggers:
         logger.addFilter(drop)
