@@ -2,7 +2,10 @@ import contextlib
 import csv
 import dataclasses
 import json
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -180,3 +183,10 @@ def test_the_manuals_tables_are_what_report_makes_of_the_committed_runs(tmp_path
     made = "".join(upr.report([ROOT / "docs/runs.csv"], tmp_path)).splitlines()
     shown = [line for block in manual.split("<!-- report -->\n")[1:] for line in block.split("\n\n")[0].splitlines()]
     assert len(shown) > 20 and [line for line in shown if line not in made] == []
+
+
+def test_a_report_prints_where_the_locale_is_ascii(tmp_path):
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [sys.executable, "-m", "upr.main", "report", ROOT / "docs/runs.csv", f"--output={tmp_path}"]
+    assert b"\\u2212" in subprocess.run(command, env=ascii_only, capture_output=True, check=True).stdout
+    assert "\N{MINUS SIGN}" in (tmp_path / "gain.md").read_text(encoding="utf-8")

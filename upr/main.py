@@ -1,6 +1,7 @@
 """The command line: `python -m upr.main [COMMAND] --flag=value ...`, or `upr ...`."""
 
 import importlib
+import io
 import logging
 import os
 import signal
@@ -61,6 +62,8 @@ def _run(arguments: Sequence[str]) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 1 for bad input or a failed run, and 128 + the signal for a stopped one."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # The terminal's encoding may lack a name's letters.
     try:
         _run(sys.argv[1:] if arguments is None else arguments)
         sys.stdout.flush()
