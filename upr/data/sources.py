@@ -58,7 +58,7 @@ def open_source(spec: str | os.PathLike[str]) -> Source:
     spec = os.fspath(spec)
     if len(parts := specs.parts(spec)) > 1:
         return joined.join(*map(open_source, parts))
-    match = None if os.path.exists(spec) else specs.SLICED.fullmatch(spec)
+    match = specs.sliced(spec)
     source = whole = _open_whole(match[1] if match else spec)
     if match:
         ends = [

@@ -10,13 +10,18 @@ from upr.config import Config
 from upr.errors import InputError
 
 SEPARATOR = " + "
-SLICED = re.compile(r"(.+)\[\s*(-?\d+%?)?\s*:\s*(-?\d+%?)?\s*\]", re.DOTALL)
+_SLICED = re.compile(r"(.+)\[\s*(-?\d+%?)?\s*:\s*(-?\d+%?)?\s*\]", re.DOTALL)
 LABELED = ("train", "validation", "test")
 _SCHEMES = ("tfds:", "digits:", "noise:")
 
 
+def sliced(spec: str) -> re.Match[str] | None:
+    """The source and the two ends of its `[a:b]`. A file whose own name ends that way has no slice."""
+    return None if os.path.exists(spec) else _SLICED.fullmatch(spec)
+
+
 def unsliced(spec: str) -> str:
-    return match[1] if not os.path.exists(spec) and (match := SLICED.fullmatch(spec)) else spec
+    return match[1] if (match := sliced(spec)) else spec
 
 
 def parts(spec: str) -> list[str]:
