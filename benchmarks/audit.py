@@ -9,11 +9,12 @@ from PIL import Image
 
 import upr
 from benchmarks import harness
-from upr import runtime
-from upr.audit import duplicates, judges, share
-from upr.data import datasets, joined, sources, specs
+from upr import distributed, recipe, runtime
+from upr.audit import duplicates, evidence, share
+from upr.audit.pilots import Pilots
+from upr.data import datasets, joined, opening, specs
 from upr.data.readers import arrays
-from upr.training import setup
+from upr.runs.describe import describe, load_data
 
 POOL = 2000
 
@@ -26,7 +27,7 @@ def _copy(image: np.ndarray, random: np.random.Generator) -> bytes:
 
 
 def copies(flags: Any) -> None:
-    data, random = datasets.load(upr.load_config("cifar10_small", harness.sources(flags))), np.random.default_rng(0)
+    data, random = load_data(upr.load_config("cifar10_small", harness.sources(flags))), np.random.default_rng(0)
     splits, pool = data.parts("train", "test"), data.parts("universum")["universum"]
     originals = data.test.sample_rows(1000)
     planted = [data.frame.fit(_copy(image, random)) for image in data.test.read(originals, data.frame).canvas]
@@ -49,23 +50,22 @@ def pretrained(flags: Any) -> None:
     """All pools are drawn from the same images, so that their features are computed once."""
     changes = {"data.size": 128, "prescription.keep": 0, "data.test": f"{flags.test}[:10]"}
     config = upr.load_config("photos", harness.sources(flags) | changes)
-    data = datasets.load(config)
-    run = setup.describe(config, data)
-    inside = datasets.ready(sources.open_source(f"{specs.unsliced(flags.train)}[-{POOL}:]"), config.data)
-    data = setup.with_features(run, dataclasses.replace(data, unknown=inside))
-    inside, foreign = data.parts("unknown", "universum").values()
-    rows = []
-    for truth in (0, 0.1, 0.5, 0.9):
-        count = round(truth * POOL)
-        pool = joined.join(inside.select(slice(count)), foreign.select(slice(count, None)))
-        evidence = judges.pretrained(run, data, dataclasses.replace(pool, labels=None), whole=False)
-        found = share.estimate(evidence.known, evidence.pool, len(run.class_names))
-        rows.append([truth, f"{found.share:.3f}", "{:.3f} to {:.3f}".format(*found.interval)])
+    data = load_data(config)
+    run, inside = describe(config, data), opening.open_source(f"{specs.unsliced(flags.train)}[-{POOL}:]")
+    built, foreign, rows = recipe.build(config, 10, run.normalization), data.parts("universum")["universum"], []
+    with harness.scratch() as folder:
+        pilots = Pilots(built, distributed.make_mesh(), folder, run.key)
+        for truth in (0, 0.1, 0.5, 0.9):
+            count = round(truth * POOL)
+            pool = joined.join(inside.select(slice(count)), foreign.select(slice(count, None)))
+            found = evidence.gather(pilots, data, dataclasses.replace(pool, labels=None), pilot_steps=0)
+            estimate = share.estimate(found.known, found.pool, len(run.class_names))
+            rows.append([truth, f"{estimate.share:.3f}", "{:.3f} to {:.3f}".format(*estimate.interval)])
     harness.show(["true share", "ResNet-50 at 128 pixels", "interval"], rows)
 
 
 def scaling(flags: Any) -> None:
-    images, rows = sources.open_source(flags.universum).pixels(datasets.Frame(32)).canvas, []
+    images, rows = opening.open_source(flags.universum).pixels(datasets.Frame(32)).canvas, []
     for size in (50_000, 500_000):
         with harness.scratch() as folder:
             pool = np.lib.format.open_memmap(folder / "pool.npy", "w+", np.uint8, (size, *images.shape[1:]))

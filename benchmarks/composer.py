@@ -14,19 +14,21 @@ class Composing(Upr):
         super().__init__(case, {})
         from upr import runtime
 
-        self._compose = runtime.jit(self.trainer.composer.compose)
+        self._compose = runtime.jit(self.trainer.composer.next_batch)
 
     def compose(self, calls: int) -> float:
         import jax
 
-        pools, slots = self.trainer.pools, np.arange(self.trainer.composer.batch_size)
-        return harness.timed(lambda: [jax.block_until_ready(self._compose(pools, i, 0, slots)) for i in range(calls)])
+        from upr.composer import Position
+
+        pools = self.trainer.pools
+        return harness.timed(lambda: [jax.block_until_ready(self._compose(pools, Position(i))) for i in range(calls)])
 
     def train_at(self, p: float, steps: int) -> float:
         """p is an argument of the compiled step, so both values run the same program in the same memory."""
-        from upr import mesh
+        from upr import distributed
 
-        self.trainer.pools = self.trainer.pools._replace(p=mesh.replicate(np.float32(p), self.trainer.mesh))
+        self.trainer.pools = self.trainer.pools._replace(p=distributed.replicate(np.float32(p), self.trainer.mesh))
         return self.train(steps)
 
 

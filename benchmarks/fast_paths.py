@@ -17,7 +17,7 @@ PATHS = {
 
 class Runs:
     def errors(self, overrides: dict[str, Any], plain: bool, seeds: int, folder: Path) -> list[float]:
-        from upr.models import cpu_convolution
+        from upr.models.cpu import convolution as cpu_convolution
 
         if plain:
             cpu_convolution._cheapest = lambda *_, **__: cpu_convolution.Algorithm(cpu_convolution.IM2COL)

@@ -14,7 +14,7 @@ import numpy as np
 
 import upr
 from benchmarks import harness, photos
-from upr.data import prepared, sources
+from upr.data import opening, prepared
 
 KILLS = 5
 SMALL = ["--config.train.steps=100", "--config.train.checkpoint_every=20", "--config.model.width=0.125"]
@@ -26,9 +26,11 @@ def _contents(folder: Path) -> list[Any]:
     for path in sorted(folder.rglob("results.json")):
         results = json.loads(path.read_text())
         found.append({k: v for k, v in results.items() if k not in ("seconds", "images_per_second", "resumed_from")})
-        found += [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(upr.load(path.parent).model.variables)]
+        found += [
+            np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(upr.load(path.parent).trained.forward.variables)
+        ]
     if (folder / prepared.MANIFEST).exists():
-        found.append(sources.open_source(folder).pixels(prepared.Frame(128)).canvas.tobytes())
+        found.append(opening.open_source(folder).pixels(prepared.Frame(128)).canvas.tobytes())
     return found
 
 

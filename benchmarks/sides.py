@@ -27,15 +27,15 @@ class Upr:
     """The trainer's own step, composer and all, on random images."""
 
     def __init__(self, case: Case, overrides: dict[str, Any]) -> None:
-        from upr import mesh, runtime
+        from upr import distributed, recipe, runtime
 
         runtime.configure()
         import jax
 
-        from upr.data.datasets import Datasets
+        from upr.data import feeds
         from upr.data.images import Frame
         from upr.data.readers import arrays
-        from upr.training import setup, trainer
+        from upr.training.trainer import Trainer
 
         shape = {
             "model.name": case.name,
@@ -47,18 +47,18 @@ class Upr:
         config.train.learning_rate = 1e-5  # Random labels must not drive the weights to infinity.
         images = np.random.default_rng(0).integers(0, 256, (4000, case.side, case.side, 3), np.uint8)
         source = arrays.from_arrays("random", images, np.arange(len(images)) % case.classes)
-        data = Datasets(Frame(case.side), source, source, universum=source if config.prescription.share else None)
-        described = setup.describe(config, data)
-        self.trainer = trainer.Trainer(described, data, mesh.make(jax.devices()[:1]))
+        data = feeds.TrainingSet.of(Frame(case.side), source, source if config.prescription.probability else None)
+        built = recipe.build(config, case.classes, feeds.measure_normalization(source, data.frame))
+        self.trainer = Trainer(built, data, distributed.make_mesh(jax.devices()[:1]))
 
     def train(self, steps: int) -> float:
         return harness.timed(lambda: self.trainer.advance_to(self.trainer.step + steps))
 
     def infer(self, batches: int) -> float:
         trainer = self.trainer
-        source = trainer.data.train.select(np.arange(batches * INFERENCE_BATCH) % len(trainer.data.train))
-        variables = trainer.variables
-        return harness.timed(lambda: trainer.scorer.outputs(variables, source))
+        source = trainer.data.labeled.select(np.arange(batches * INFERENCE_BATCH) % len(trainer.data.labeled))
+        forward = trainer.forward()
+        return harness.timed(lambda: forward.predictions(source))
 
     def peak_gib(self) -> float:
         stats = self.trainer.mesh.devices[0].memory_stats()

@@ -22,22 +22,25 @@ class Upr:
         runtime.configure()
         import jax
 
-        from upr.data import datasets, feeds, sources
+        from upr.augment import View
+        from upr.composer import Composer, Position
+        from upr.data import datasets, feeds, opening
         from upr.data import prepared as preparing
-        from upr.data.composer import Composer
-        from upr.data.views import Moments
+        from upr.pixels import Normalization
 
         config = upr.load_config("imagenet", {"prescription.method": "none", "data.resident_gib": 0})
         frame, began = datasets.frame_of(config.data), time.perf_counter()
-        source = preparing.prepare(sources.open_source(folder), frame, prepared)
+        source = preparing.prepare(opening.open_source(folder), frame, prepared)
         preparation = time.perf_counter() - began
-        data = datasets.Datasets(frame, source, source)  # Not read into memory, whatever its size.
-        composer = Composer(BATCH, 2, frame.side, Moments((128.0,) * 3, (64.0,) * 3), config.augmentation)
-        pools, compose = feeds.make_pools(config, data), runtime.jit(composer.compose)
-        stream = feeds.host_batches(composer, pools, data, range(EPOCHS * len(source) // BATCH), 0, slice(None))
+        data = feeds.TrainingSet.of(frame, source)  # Not read into memory, whatever its size.
+        composer = Composer(
+            BATCH, 2, frame.side, Normalization((128.0,) * 3, (64.0,) * 3), (("main", View("random", 1.2)),)
+        )
+        pools, compose = data.pools(seed=0, p=0), runtime.jit(composer.next_batch)
+        stream = feeds.host_batches(composer, pools, data, Position(), EPOCHS * len(source) // BATCH, slice(None))
         on_device = jax.device_put(pools)
         for step, pixels in enumerate(stream):
-            batch = compose(on_device, step, 0, np.arange(BATCH), pixels)
+            batch = compose(on_device, Position(step), np.arange(BATCH), pixels)
         jax.block_until_ready(batch)
         return preparation, time.perf_counter() - began - preparation
 
@@ -71,7 +74,7 @@ def _huge_pool(folder: Path) -> None:
         folder / "labeled.npz", images=random.integers(0, 256, (4000, 32, 32, 3), np.uint8), labels=np.arange(4000) % 10
     )
     data = {
-        "train": "labeled.npz",
+        "train": "labeled.npz[100:]",
         "test": "labeled.npz[:100]",
         "universum": "tiny_images.bin",
         "exclude": "excluded.txt",

@@ -22,9 +22,9 @@ class Converter:
         from upr.data import datasets, feeds, labels
         from upr.models import fastnet
 
-        data = datasets.load(upr.load_config("cifar10_small", overrides))
+        data = datasets.load(upr.load_config("cifar10_small", overrides).data)
         images = {name: getattr(data, name).pixels(data.frame).canvas for name in ("train", "test", "universum")}
-        mean, deviation = feeds.measure_moments(data)
+        mean, deviation = feeds.measure_normalization(data.train, data.frame)
         whitening = fastnet.whitening_kernel((images["train"][:1024] - mean) / deviation)
         known = {"train_labels": labels.of(data.train), "test_labels": labels.of(data.test)}
         np.savez(path, mean=mean, deviation=deviation, whitening=whitening, **images, **known)  # type: ignore[arg-type]

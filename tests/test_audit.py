@@ -1,5 +1,4 @@
 import csv
-import dataclasses
 import html.parser
 import json
 import shutil
@@ -15,15 +14,18 @@ from scipy import ndimage, stats
 
 import upr
 from tests import toys
-from upr import mesh
-from upr.audit import duplicates, judges, share, shortcuts, sorting
-from upr.audit.share import Scores
-from upr.audit.sorting import Decision
-from upr.data import datasets, feeds, sources
+from upr import trees
+from upr.audit import duplicates, evidence, pilots, share, shortcuts
+from upr.composer import Targets
+from upr.data import opening
 from upr.data.images import Frame
 from upr.data.readers import arrays
+from upr.forward import Predictions
 from upr.main import main
-from upr.training import run, setup
+from upr.pool import cleaning, sorting
+from upr.pool.decisions import Decision
+from upr.runs import folder as run_folder
+from upr.runs.describe import load_data
 from upr.training.trainer import Trainer
 
 AUTO = {"prescription__clean": "auto", "train__steps": 60}
@@ -31,11 +33,11 @@ AUTO = {"prescription__clean": "auto", "train__steps": 60}
 
 def scores(rng, count, centre, best=None):
     ranking = rng.integers(0, 4, (count, 1)) if best is None else np.full((count, 1), best)
-    return Scores(ranking, np.ones((count, 1)), rng.normal(centre, 1, count))
+    return Predictions(ranking, np.ones((count, 1)), {"method": rng.normal(centre, 1, count)})
 
 
 def mixed(*parts):
-    return Scores(*map(np.concatenate, zip(*parts, strict=True)))
+    return trees.concatenate(parts)
 
 
 @given(st.floats(0, 1), st.integers(0, 1000))
@@ -63,25 +65,27 @@ def test_a_pool_of_only_the_hardest_class_is_not_taken_for_clean():
 @pytest.mark.parametrize("digits", [0, 8], ids=["with ties", "without"])
 def test_in_class_images_have_uniform_ranks(digits):
     rng = np.random.default_rng(0)
-    known, others = (s._replace(score=s.score.round(digits)) for s in (scores(rng, 8000, 0), scores(rng, 2000, 0)))
+    known, others = (
+        s._replace(scores={"method": s.score.round(digits)}) for s in (scores(rng, 8000, 0), scores(rng, 2000, 0))
+    )
     assert stats.kstest(share.ranks(known, others), "uniform").statistic < 0.04
 
 
 def test_sorting_labels_the_sure_rejects_the_foreign_and_trusts_no_bad_judge():
     rng = np.random.default_rng(0)
     pool = mixed(scores(rng, 1000, 0), scores(rng, 1000, -1.5))
-    evidence = judges.Evidence(scores(rng, 500, 0), np.ones(500, bool), np.arange(2000), pool)
-    decisions, inside = sorting.decide(evidence, 0.5), np.arange(2000) < 1000
+    found = evidence.Evidence(scores(rng, 500, 0), np.ones(500, bool), np.arange(2000), pool)
+    decisions, inside = sorting.decide(found, 0.5), np.arange(2000) < 1000
     assert 200 < np.sum(decisions >= 0) <= 1000 and inside[decisions >= 0].mean() > 0.65
     assert np.sum(decisions == Decision.FOREIGN) > 200 and inside[decisions == Decision.FOREIGN].mean() < 0.3
     np.testing.assert_array_equal(decisions[decisions >= 0], pool.best[decisions >= 0])
-    assert np.all(sorting.decide(evidence._replace(correct=rng.random(500) < 0.4), 0.5) < 0)
-    assert not np.any(sorting.decide(evidence._replace(pool=scores(rng, 2000, 0)), 1.0) == Decision.FOREIGN)
+    assert np.all(sorting.decide(found._replace(correct=rng.random(500) < 0.4), 0.5) < 0)
+    assert not np.any(sorting.decide(found._replace(pool=scores(rng, 2000, 0)), 1.0) == Decision.FOREIGN)
 
 
 def test_a_samples_proportions_carry_over_in_the_teachers_order():
     teacher, even = (
-        Scores(np.arange(8)[:, None] % 2, np.ones((8, 1)), np.array([7.0, 6, 5, 4, 3, 2, 0, 1])),
+        Predictions(np.arange(8)[:, None] % 2, np.ones((8, 1)), {"method": np.array([7.0, 6, 5, 4, 3, 2, 0, 1])}),
         np.full(2, 0.5),
     )
     only_one, tilted = np.array([1, -2, -1, -2]), np.array([1, 1, 1, 0, -2, -2, -2, -1])
@@ -91,15 +95,12 @@ def test_a_samples_proportions_carry_over_in_the_teachers_order():
 
 def test_a_soft_label_weighs_the_losses_of_its_classes(toy):
     config = toys.config(toy, train__batch_size=64)
-    data = datasets.load(config)
-    described, images = setup.describe(config, data), data.test
+    images = load_data(config).test
 
     def first_loss(weights):
-        soft = datasets.SoftLabels(
-            np.tile(np.int32([0, 2]), (len(images), 1)), np.tile(np.float32(weights), (len(images), 1))
-        )
-        with Trainer(described, dataclasses.replace(data, adopted=images, soft_labels=soft), mesh.make()) as trainer:
-            return float(trainer.advance(1).loss)
+        soft = Targets(np.tile(np.int32([0, 2]), (len(images), 1)), np.tile(np.float32(weights), (len(images), 1)))
+        with toys.trainer(config, change=lambda data: data.with_pseudo_labeled(images, soft)) as trainer:
+            return 64 * float(trainer.advance(1)["loss"])
 
     one, other = first_loss([1, 0]), first_loss([0, 1])
     assert abs(one - other) > 0.01 and first_loss([0.25, 0.75]) == pytest.approx(0.25 * one + 0.75 * other, abs=1e-4)
@@ -118,7 +119,7 @@ def test_resized_and_recompressed_copies_are_found_and_nothing_else(tmp_path, mo
     for index, content in enumerate([*map(toys.encoded, textures(300, 2, (48, 32))), *contents]):
         (tmp_path / f"{index:03}").write_bytes(content)
     splits = {"train": arrays.from_arrays("a", train), "test": arrays.from_arrays("b", test)}
-    found = duplicates.find(sources.open_source(tmp_path), splits, frame)
+    found = duplicates.find(opening.open_source(tmp_path), splits, frame)
     assert [(d.pool_row, d.split, d.row, d.exact) for d in found] == [
         (300, "train", 100, False),
         (301, "test", 7, False),
@@ -137,7 +138,7 @@ def test_each_shortcut_is_told_apart(tmp_path):
         (tmp_path / name).mkdir()
         for index, image in enumerate(ndimage.gaussian_filter(toys.noise(60, seed, (side, side)), (0, blur, blur, 0))):
             (tmp_path / name / f"{index}.jpg").write_bytes(toys.encoded(image, "JPEG", quality=quality))
-        return sources.open_source(tmp_path / name)
+        return opening.open_source(tmp_path / name)
 
     def telling(pool):
         return {cue for cue, auroc in shortcuts.measure(labeled, pool, Frame(32)).items() if auroc >= shortcuts.TELLING}
@@ -203,14 +204,14 @@ def test_cleaning_sorts_the_pool_and_lists_its_decisions(cleaned):
     names = ("'=1+1", "<script>alert(1)</script>", "blue")
     right = sum(row == ("model-labelled", names[index % 3]) for index, row in enumerate(rows[150:300]))
     assert right > 60 and right > 0.75 * results["pool_model_labelled"]
-    assert results["test_error"] < 10 and not (cleaned / judges.SCRATCH).exists()
+    assert results["test_error"] < 10 and not (cleaned / pilots.SCRATCH).exists()
 
 
 def test_the_trainer_gets_what_the_lists_say_and_test_labels_play_no_part(dirty, cleaned, tmp_path, monkeypatch):
     images, labels = toys.coloured(41, 1)
     wrong = toys.save(tmp_path / "test.npz", images, (labels + 1) % 3, np.load(dirty["data.test"])["class_names"])
-    made, make = [], feeds.make_pools
-    monkeypatch.setattr(feeds, "make_pools", lambda *arguments: made.append(make(*arguments)) or made[-1])
+    made = []
+    monkeypatch.setattr(Trainer, "__enter__", lambda self: made.append(self.pools) or self)
     assert upr.train(toys.config(dirty | {"data.test": wrong}, **AUTO), tmp_path / "run")["test_error"] > 90
     np.testing.assert_array_equal(toys.weights(tmp_path / "run"), toys.weights(cleaned))
 
@@ -218,9 +219,9 @@ def test_the_trainer_gets_what_the_lists_say_and_test_labels_play_no_part(dirty,
     decisions = np.load(cleaned / "cleaning.npz")["decisions"]
     expected = np.concatenate([toys.coloured(300, 0)[0], pool[decisions >= 0], pool[decisions == Decision.FOREIGN]])
     np.testing.assert_array_equal(pools.table.canvas, expected)
-    np.testing.assert_array_equal(pools.soft.classes[:, 0], [*toys.coloured(300, 0)[1], *decisions[decisions >= 0]])
-    np.testing.assert_allclose(pools.soft.weights.sum(axis=1), 1, rtol=1e-5)
-    assert np.all(pools.soft.weights[:300, 0] == 1) and np.all(pools.soft.weights[300:, 0] < 1)
+    np.testing.assert_array_equal(pools.targets.classes[:, 0], [*toys.coloured(300, 0)[1], *decisions[decisions >= 0]])
+    np.testing.assert_allclose(pools.targets.weights.sum(axis=1), 1, rtol=1e-5)
+    assert np.all(pools.targets.weights[:300, 0] == 1) and np.all(pools.targets.weights[300:, 0] < 1)
     assert pools.p == pytest.approx(
         0.2 * (1 - toys.results(cleaned)["in_class_share"]) * np.sum(decisions == Decision.FOREIGN) / 300
     )
@@ -228,7 +229,7 @@ def test_the_trainer_gets_what_the_lists_say_and_test_labels_play_no_part(dirty,
 
 def test_a_run_that_is_killed_while_cleaning_ends_bit_for_bit_the_same(dirty, cleaned, tmp_path):
     process = toys.start(toys.flags(dirty, tmp_path, **AUTO))
-    toys.wait_for(lambda: any(map(run.saved_steps, (tmp_path / judges.SCRATCH).glob("*"))), process)
+    toys.wait_for(lambda: any(map(run_folder.saved_steps, (tmp_path / pilots.SCRATCH).glob("*"))), process)
     process.send_signal(signal.SIGKILL)
     process.communicate()
     upr.train(toys.config(dirty, **AUTO), tmp_path)
@@ -237,7 +238,7 @@ def test_a_run_that_is_killed_while_cleaning_ends_bit_for_bit_the_same(dirty, cl
 
 def test_a_resumed_run_keeps_its_decisions_and_will_not_go_on_without_them(dirty, cleaned, tmp_path, monkeypatch):
     folder = shutil.copytree(cleaned, tmp_path / "moved")
-    monkeypatch.delattr(judges, "probe")
+    monkeypatch.delattr(evidence, "gather")
     shutil.rmtree(folder / "checkpoints/60")
     (folder / "results.json").unlink()
     assert upr.train(toys.config(dirty, **AUTO), folder)["resumed_from"] == 40
@@ -256,7 +257,7 @@ def test_a_narrow_student_does_not_wreck_its_teachers_weights(tmp_path):
 
 
 def test_a_clean_pool_trains_no_teacher_and_gives_the_run_that_off_gives(toy, tmp_path, monkeypatch):
-    monkeypatch.delattr(judges, "teacher")
+    monkeypatch.delattr(cleaning, "_sorted_by_teacher")
     for clean in ("auto", "off"):
         upr.train(toys.config(toy, **AUTO | {"prescription__clean": clean}), tmp_path / clean)
     assert listed(tmp_path / "auto") == [("foreign", "")] * 70

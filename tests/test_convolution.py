@@ -8,33 +8,37 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from upr import runtime
-from upr.models import convolution, cpu_convolution, layers, winograd
-from upr.models.cpu_convolution import DIRECT, Algorithm
+from upr.models import layers
+from upr.models.cpu import convolution as cpu_convolution
+from upr.models.cpu import pooling, winograd
+from upr.models.cpu.convolution import DIRECT, Algorithm
 
 
-def relative_errors(shape, taps, *, channels=(5, 4), algorithm=None, **options):
+def relative_errors(shape, kernel_size, *, channels=(5, 4), algorithm=None, **options):
     """Of the output without and with a gradient, and of both gradients, against `lax.conv` in float32."""
     random = np.random.default_rng(0)
-    x, kernel = random.normal(size=(*shape, 3, channels[0])), random.normal(size=(taps, taps, *channels))
+    x, kernel = random.normal(size=(3, *shape, channels[0])), random.normal(size=(kernel_size, kernel_size, *channels))
 
     def everything(function, x, kernel):
         y, pull = jax.vjp(functools.partial(function, **options), x, kernel)
         return function(x, kernel, **options), y, *pull(jnp.cos(jnp.arange(y.size, dtype=jnp.float32)).reshape(y.shape))
 
     ours = functools.partial(cpu_convolution.correlate, algorithm=algorithm)
-    found, expected = runtime.jit(lambda *a: (everything(ours, *a), everything(convolution.correlate, *a)))(x, kernel)
+    found, expected = runtime.jit(lambda *a: (everything(ours, *a), everything(layers.native_correlate, *a)))(x, kernel)
     assert [a.shape for a in found] == [a.shape for a in expected]
     return [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(found, expected, strict=True)]
 
 
-@pytest.mark.parametrize(("taps", "tile"), [(2, 7), *((3, tile) for tile in range(1, 7)), (5, 1), (5, 2), (5, 4)])
-def test_every_tile_matches_lax_conv(taps, tile):
-    assert max(relative_errors((9, 7), taps, padding=(1, 1), algorithm=Algorithm(tile))) < 2e-5
+@pytest.mark.parametrize(
+    ("kernel_size", "tile"), [(2, 7), *((3, tile) for tile in range(1, 7)), (5, 1), (5, 2), (5, 4)]
+)
+def test_every_tile_matches_lax_conv(kernel_size, tile):
+    assert max(relative_errors((9, 7), kernel_size, padding=(1, 1), algorithm=Algorithm(tile))) < 2e-5
 
 
-@pytest.mark.parametrize(("taps", "tile"), [(3, 1), (3, 2), (3, 4), (5, 2)])
-def test_bfloat16_stays_within_a_few_roundings(taps, tile):
-    errors = relative_errors((8, 8), taps, padding=(1, 1), algorithm=Algorithm(tile, jnp.bfloat16))
+@pytest.mark.parametrize(("kernel_size", "tile"), [(3, 1), (3, 2), (3, 4), (5, 2)])
+def test_bfloat16_stays_within_a_few_roundings(kernel_size, tile):
+    errors = relative_errors((8, 8), kernel_size, padding=(1, 1), algorithm=Algorithm(tile, jnp.bfloat16))
     assert 1e-4 < min(errors) <= max(errors) < 0.03
 
 
@@ -51,23 +55,23 @@ def test_a_padded_pair_of_pixels_needs_nine_products():
 
 @settings(max_examples=12)
 @given(st.data(), st.sampled_from([1, 2, 3, 5, 7]), st.integers(1, 2), st.tuples(st.integers(0, 3), st.integers(0, 3)))
-def test_any_geometry_matches_lax_conv(data, taps, stride, padding):
-    padding = tuple(min(pad, taps - 1) for pad in padding)
-    side = st.integers(max(1, taps - sum(padding)), 10)
-    assert max(relative_errors(data.draw(st.tuples(side, side)), taps, stride=stride, padding=padding)) < 2e-5
+def test_any_geometry_matches_lax_conv(data, kernel_size, stride, padding):
+    padding = tuple(min(pad, kernel_size - 1) for pad in padding)
+    side = st.integers(max(1, kernel_size - sum(padding)), 10)
+    assert max(relative_errors(data.draw(st.tuples(side, side)), kernel_size, stride=stride, padding=padding)) < 2e-5
 
 
-@pytest.mark.parametrize(("tile", "taps"), [(2, 3), (3, 3), (4, 3), (2, 5)])
-def test_image_transforms_of_short_windows_are_exact_in_bfloat16(tile, taps):
-    transforms = winograd.minimal(tile, taps).squared()
+@pytest.mark.parametrize(("tile", "kernel_size"), [(2, 3), (3, 3), (4, 3), (2, 5)])
+def test_image_transforms_of_short_windows_are_exact_in_bfloat16(tile, kernel_size):
+    transforms = winograd.minimal(tile, kernel_size).squared()
     for matrix in (transforms.inputs, transforms.outputs):
         np.testing.assert_array_equal(matrix.astype(jnp.bfloat16).astype(float), matrix)
 
 
 def test_max_pool_matches_reduce_window_even_on_ties():
-    x = jnp.asarray(np.random.default_rng(0).integers(0, 3, (5, 6, 2, 3)), jnp.float32)
-    found, pull = jax.vjp(layers.max_pool, x)
-    window = (2, 2, 1, 1)
+    x = jnp.asarray(np.random.default_rng(0).integers(0, 3, (2, 5, 6, 3)), jnp.float32)
+    found, pull = jax.vjp(pooling.max_pool, x)
+    window = (1, 2, 2, 1)
     expected, reference = jax.vjp(lambda x: jax.lax.reduce_window(x, -np.inf, jax.lax.max, window, window, "VALID"), x)
     np.testing.assert_array_equal(found, expected)
     np.testing.assert_array_equal(pull(found + 1), reference(found + 1))

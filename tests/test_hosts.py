@@ -13,7 +13,7 @@ import pytest
 
 import upr
 from tests import toys
-from upr.training import run
+from upr.runs import folder as run_folder
 
 HOLDER = """
 import fcntl, socket, struct, sys
@@ -63,7 +63,7 @@ def test_two_hosts_stop_together_survive_a_kill_and_match_one(toy, inside, tmp_p
     expected, arguments = upr.train(toys.config(toy, **CHANGES), one), toys.flags(toy, two, **CHANGES)
 
     def saved():
-        return max(run.saved_steps(two), default=0)
+        return max(run_folder.saved_steps(two), default=0)
 
     with two_hosts(inside, arguments, 29501) as hosts:
         toys.wait_for(saved, hosts[0])

@@ -9,7 +9,7 @@ from tests import toys
 from upr import config
 from upr.data import datasets, images, prepared
 from upr.data.images import Frame
-from upr.data.sources import open_source
+from upr.data.opening import open_source
 from upr.errors import InputError
 from upr.main import main
 

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 
 import jax
@@ -10,9 +11,8 @@ from PIL import Image
 import upr
 from tests import toys
 from upr.data.readers import arrays
-from upr.data.views import View
+from upr.forward import Predictions
 from upr.main import main
-from upr.training import scoring
 
 KNOWN, LABELS = toys.coloured(60, 7)
 
@@ -51,16 +51,14 @@ def test_the_dustbin_never_wins_the_argmax(trained):
 
 
 def test_views_are_averaged_as_probabilities(calibrated):
-    model, images = calibrated.model, toys.noise(5, 0)
-    pixels = arrays.from_arrays("noise", images).pixels(model.scorer.frame)
-    view = jax.jit(model.scorer.one_view)
-    both = [view(model.variables, pixels._replace(canvas=canvas), View())[0] for canvas in (images, images[:, :, ::-1])]
-    found = model.outputs(arrays.from_arrays("noise", images), test_views=2)
-    np.testing.assert_allclose(found.confidence, np.mean(both, axis=0).max(axis=-1), atol=1e-5)
+    forward, images = calibrated.trained.forward, toys.noise(5, 0)
+    both = [forward.outputs(arrays.from_arrays("one", each)).logits for each in (images, images[:, :, ::-1])]
+    found = forward.predictions(arrays.from_arrays("noise", images), test_views=2)
+    np.testing.assert_allclose(found.confidence, jax.nn.softmax(np.array(both)).mean(axis=0).max(axis=-1), atol=1e-5)
 
 
 def test_top_five_counts_a_label_among_the_five_best():
-    outputs = scoring.summarise(np.tile(np.arange(7.0), (4, 1)), None)
+    outputs = Predictions.of(np.tile(np.arange(7.0), (4, 1)), {})
     source = arrays.from_arrays("four", KNOWN[:4], np.array([6, 2, 1, 0]))
     assert (outputs.error(source), outputs.error(source, top=5)) == (75, 50)
 
@@ -76,7 +74,7 @@ def test_unknown_sets_are_scored_and_the_pools_kind_is_marked(calibrated, toy, t
 
 
 def test_the_threshold_is_stored_keeps_known_images_and_rejects_others(calibrated):
-    classifier = upr.load(calibrated.model.folder)
+    classifier = upr.load(calibrated.trained.folder)
     assert classifier.threshold == calibrated.threshold and classifier.threshold.images == 99
     assert (
         np.mean(
@@ -88,8 +86,9 @@ def test_the_threshold_is_stored_keeps_known_images_and_rejects_others(calibrate
 
 
 def test_a_threshold_does_not_outlive_its_weights(calibrated, tmp_path):
-    folder = shutil.copytree(calibrated.model.folder, tmp_path / "run")
+    folder = shutil.copytree(calibrated.trained.folder, tmp_path / "run")
     shutil.rmtree(folder / "checkpoints/40")
+    (folder / "results.json").unlink()
     assert upr.load(folder).threshold is None
 
 
@@ -119,7 +118,7 @@ def test_predict_gives_every_input_a_row_and_keeps_names_as_text(calibrated, tmp
     names = ["=1+1.png", "broken\x1b[2J.png", "absent.png"]
     (tmp_path / names[0]).write_bytes(toys.encoded(KNOWN[0]))
     (tmp_path / names[1]).write_bytes(b"broken")
-    command = ["predict", f"--workdir={calibrated.model.folder}"]
+    command = ["predict", f"--workdir={calibrated.trained.folder}"]
     for output in ("rows.csv", "rows.jsonl", ""):
         assert main([*command, *names, f"--output={output}"]) == 0
     table = capsys.readouterr().out
@@ -141,10 +140,12 @@ def test_predict_gives_every_input_a_row_and_keeps_names_as_text(calibrated, tmp
 
 
 def test_the_export_matches_predict_at_any_batch_and_image_size(calibrated, tmp_path):
-    assert main(["export", f"--workdir={calibrated.model.folder}", f"--output={tmp_path}/model.jax"]) == 0
+    assert main(["export", f"--workdir={calibrated.trained.folder}", f"--output={tmp_path}/model.jax"]) == 0
     content = (tmp_path / "model.jax").read_bytes()
     exported = jax.export.deserialize(bytearray(content))
-    assert exported.platforms == ("cpu", "cuda") and b"scoring.py" not in content
+    assert exported.platforms == ("cpu", "cuda") and b"forward.py" not in content
+    products = re.findall(r"stablehlo.(?:convolution|dot_general).*", exported.mlir_module())
+    assert len(products) > 8 and all("HIGHEST" in line for line in products)  # No TF32 on a GPU.
     for count, shape in ((1, (12, 12)), (4, (36, 50)), (3, (41, 17)), (2, (7, 9))):
         images = np.concatenate([toys.coloured(count, 5, shape)[0], toys.noise(count - 1, 5, shape)])
         found, expected = exported.call(images), calibrated.predict(images)

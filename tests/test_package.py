@@ -1,12 +1,12 @@
 import ast
 import configparser
+import re
 from pathlib import Path
 
 import pytest
 
 import upr
-from upr import config
-from upr.training import setup
+from upr import config, recipe
 
 ROOT = Path(__file__).parents[1]
 # A module imports only from its own line and those below it.
@@ -14,14 +14,25 @@ LAYERS = [
     {"main", "commands"},
     {"studies"},
     {"experiment"},
+    {"pool"},
     {"audit"},
     {"inference"},
     {"training"},
+    {"runs"},
+    {"recipe"},
+    {"forward"},
     {"data"},
     {"models"},
     {"theory"},
-    {"config", "console", "errors", "figures", "files", "heap", "losses", "mesh", "metrics", "runtime"},
+    {"config", "console", "distributed", "files", "heap", "metrics", "migrations", "plots", "runtime", "user_code"},
+    {"augment", "composer", "errors", "losses", "objectives", "optim", "pixels", "plan", "scores", "trees"},
 ]
+
+
+def test_what_trains_or_scores_knows_no_config():
+    below = [ROOT / "upr/forward.py"]
+    below += [path for name in ("data", "models", "pool", "training") for path in (ROOT / "upr" / name).rglob("*.py")]
+    assert [path for path in below if re.search(r"\bConfig\b|(?<!-)\bconfig\.(?!choose)\w", path.read_text())] == []
 
 
 def test_imports_point_one_way():
@@ -47,9 +58,11 @@ def test_the_wheel_lists_every_package():
 def test_shipped_configs_are_valid_from_any_folder(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     paths = {"data.train": "a", "data.universum": "b"} if name == "photos" else {}
-    assert setup.checked(upr.load_config(f"configs/{name}.py", paths)) == upr.load_config(name, paths)
+    assert recipe.checked(upr.load_config(f"configs/{name}.py", paths)) == upr.load_config(name, paths)
 
 
 def test_the_manual_describes_every_field():
     text = (ROOT / "docs/configuration.md").read_text()
-    assert [name for name in config.flatten(upr.Config()) if f"`{name}`" not in text] == []
+    assert [
+        name for name in config.flatten(upr.Config()) if not re.search(rf"\| `{name}` \|.*\| \S.* \|\n", text)
+    ] == []

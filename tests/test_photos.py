@@ -6,9 +6,8 @@ from flax import traverse_util
 
 import upr
 from tests import toys
-from upr import models
-from upr.training import state
-from upr.training.scoring import Scorer
+from upr.data.features import FeatureCache
+from upr.training import plots, state
 
 NAMES = {"kernel": "weight", "scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
 
@@ -17,7 +16,8 @@ NAMES = {"kernel": "weight", "scale": "weight", "bias": "bias", "mean": "running
 def photos(tmp_path_factory):
     """Folders of pictures, and random weights for a narrow ResNet-18 in timm's layout."""
     folder, random, tensors = tmp_path_factory.mktemp("photos"), np.random.default_rng(0), {}
-    shapes = state.variable_shapes(models.NETWORKS["resnet18"](3, width=1 / 8), 32)
+    shapes = state.variable_shapes(toys.predictor("resnet18", 32, 3, width=1 / 8))
+    del shapes["params"]["head"]
     for (_, layer, kind), shape in traverse_util.flatten_dict(shapes).items():
         value = np.full(shape.shape, kind in ("scale", "var"))
         if kind == "kernel":
@@ -38,7 +38,7 @@ def photos(tmp_path_factory):
 
 
 def first_kernel(folder):
-    return np.asarray(upr.load(folder).model.variables["params"]["conv1"]["kernel"]).transpose(3, 2, 0, 1)
+    return np.asarray(upr.load(folder).trained.forward.variables["params"]["conv1"]["kernel"]).transpose(3, 2, 0, 1)
 
 
 def test_two_folders_give_a_calibrated_classifier_on_a_frozen_backbone(photos, tmp_path, capsys):
@@ -66,9 +66,14 @@ def test_pretrained_features_sort_the_pool_once_and_other_weights_are_another_ru
     config, counts, features = (
         upr.load_config("photos", settings | {"data.universum": pool, "compare": True}),
         [],
-        Scorer.features,
+        FeatureCache.features,
     )
-    monkeypatch.setattr(Scorer, "features", lambda *arguments: counts.append(len(arguments[2])) or features(*arguments))
+
+    def counted(cache, images, compute):
+        return features(cache, images, lambda new: counts.append(len(new.length)) or compute(new))
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(FeatureCache, "features", counted)
     results = upr.train(config, tmp_path / "run", devices=jax.devices()[:1])
     decisions = np.load(tmp_path / "run/cleaning.npz")["decisions"]
     assert results["in_class_share"] == pytest.approx(0.5, abs=0.15) and sum(counts) == 90 + 120
@@ -79,6 +84,18 @@ def test_pretrained_features_sort_the_pool_once_and_other_weights_are_another_ru
     config.model.weights = str(tmp_path)
     with pytest.raises(upr.InputError, match="other pretrained weights"):
         upr.train(config, tmp_path / "run")
+
+
+def test_a_frozen_run_holds_only_a_head_and_draws_the_images_as_they_are(photos):
+    config = upr.load_config("photos", photos[0])
+    with toys.trainer(config) as trainer:
+        assert jax.tree.map(np.shape, trainer.state.variables) == {
+            "params": {"head": {"bias": (4,), "kernel": (64, 4)}}
+        }
+        originals = {
+            image.tobytes() for each in trainer.data.sources for image in each.pixels(trainer.data.frame).canvas
+        }
+        assert {image.tobytes() for image in np.uint8(np.round(255 * plots.first_batch(trainer)[0]))} <= originals
 
 
 def test_fine_tuning_moves_the_backbone_and_few_images_give_no_threshold(photos, tmp_path, capsys):

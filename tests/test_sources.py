@@ -13,8 +13,9 @@ import upr
 from tests import toys
 from upr.data import datasets, feeds, labels, wordnet
 from upr.data.images import Frame
+from upr.data.opening import open_source
 from upr.data.readers import arrays
-from upr.data.sources import open_source
+from upr.runs.describe import load_data
 
 FRAME = Frame(12)
 IMAGES, LABELS = toys.coloured(9, 0)
@@ -149,7 +150,7 @@ def test_bin_files_are_column_major_and_stl10_is_area_averaged(tmp_path):
 def test_the_exclusion_list_counts_the_whole_files_rows_from_one(toy, tmp_path):
     (tmp_path / "rows.txt").write_text("0\n1\n3\n6\n6\n70\n")
     config = toys.config(toy, data__universum=toy["data.universum"] + "[1:6]", data__exclude=tmp_path / "rows.txt")
-    np.testing.assert_array_equal(datasets.load(config).universum.pixels(FRAME).canvas, toys.noise(70, 2)[[1, 3, 4]])
+    np.testing.assert_array_equal(load_data(config).universum.pixels(FRAME).canvas, toys.noise(70, 2)[[1, 3, 4]])
 
 
 def test_class_folders_ignore_what_systems_leave_in_them(tmp_path):
@@ -174,13 +175,13 @@ def test_a_loose_picture_has_no_class_but_a_loose_licence_is_left_out(toy, tmp_p
     folder = toys.write_folders(tmp_path / "train", IMAGES, LABELS)
     (folder / "LICENSE").write_text("text")
     config = toys.config(toy, data__train=folder)
-    assert len(datasets.load(config).train) == 9
+    assert len(load_data(config).train) == 9
     (folder / "loose.png").write_bytes(toys.encoded(IMAGES[0]))
     with pytest.raises(upr.InputError, match=r"loose\.png has no class"):
-        datasets.load(config)
+        load_data(config)
     toys.write_folders(tmp_path / "val", IMAGES, LABELS)
     with pytest.raises(upr.InputError, match="splits"):
-        datasets.load(toys.config(toy, data__train=tmp_path))
+        load_data(toys.config(toy, data__train=tmp_path))
 
 
 def test_tars_are_read_in_place(tmp_path):
@@ -265,17 +266,17 @@ def test_a_split_is_stratified_and_keeps_copies_together(sizes):
 @pytest.mark.parametrize(("labeled", "held_out"), [(56, 0), (57, 19), (117, 39), (245, 59), (2000, 300)])
 def test_enough_images_are_held_out_for_a_steady_threshold(toy, tmp_path, labeled, held_out):
     train = toys.save(tmp_path / "train.npz", *toys.coloured(labeled, 0))
-    assert len(datasets.load(toys.config(toy, data__train=train, prescription__keep=0.95)).validation or ()) == held_out
+    assert len(load_data(toys.config(toy, data__train=train, prescription__keep=0.95)).validation or ()) == held_out
 
 
 def test_a_sample_is_the_same_in_every_release():
     assert arrays.from_arrays("many", np.zeros((1000, 1, 1), np.uint8)).sample(4).rows.tolist() == [137, 428, 650, 886]
 
 
-def test_moments_are_the_labeled_sets_and_ignore_the_blank_canvas():
+def test_the_normalization_ignores_the_blank_canvas():
     images = toys.coloured(9, 0, (12, 18))[0]
     source = arrays.from_arrays("wide", images)
-    moments = feeds.measure_moments(datasets.Datasets(Frame(12, 2.0), source, source))
+    moments = feeds.measure_normalization(source, Frame(12, 2.0))
     np.testing.assert_allclose(moments, [images.mean(axis=(0, 1, 2)), images.std(axis=(0, 1, 2))])
 
 

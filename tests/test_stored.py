@@ -10,14 +10,15 @@ import pytest
 import upr
 from tests import toys
 from upr.data.images import Frame
-from upr.data.sources import open_source
-from upr.training import run
+from upr.data.opening import open_source
+from upr.runs import folder as run_folder
 
 STORED = Path(__file__).parent / "stored"
 
 
-@pytest.mark.parametrize("release", ["0.1", "0.2"])
-def test_a_stored_run_predicts_what_it_did_and_resumes(release, tmp_path):
+@pytest.mark.parametrize("release", ["0.1", "0.2", "0.2/frozen", "0.2/fine_tuned", "0.2/paper"])
+def test_a_stored_run_predicts_what_it_did_and_resumes(release, tmp_path, monkeypatch):
+    monkeypatch.chdir(STORED / "0.2")  # Where the pretrained weights are.
     folder = shutil.copytree(STORED / release / "run", tmp_path / "run")
     before, stored = toys.snapshot(folder), toys.results(folder)
     expected, found = (
@@ -26,15 +27,19 @@ def test_a_stored_run_predicts_what_it_did_and_resumes(release, tmp_path):
     )
     assert [row.label for row in found] == [label for label, _ in expected]
     np.testing.assert_allclose([row.confidence for row in found], [value for _, value in expected], atol=1e-4)
-    config = run.read(folder).config
+    config = run_folder.read(folder).config
     assert upr.train(config, folder) == stored and toys.snapshot(folder) == before
 
-    weights = toys.weights(folder)
+    assert upr.load(folder).trained.config.prescription.p == pytest.approx(stored["p"])
+    assert upr.load(folder).evaluate()["test_error"] == pytest.approx(stored["test_error"])
+
+    used, weights = run_folder.read(folder).used, toys.weights(folder)
     (folder / "results.json").unlink()
     shutil.rmtree(folder / "checkpoints" / str(stored["step"]))
     resumed = upr.train(config, folder)
     assert 0 < resumed["resumed_from"] < stored["step"] and resumed["universum_seen"] == stored["universum_seen"]
-    np.testing.assert_allclose(toys.weights(folder), weights, atol=2e-3)
+    np.testing.assert_allclose(toys.weights(folder), weights, atol=2e-4)
+    assert run_folder.read(folder).used == pytest.approx(used)
 
 
 def test_stored_prepared_data_has_its_pixels_and_labels():

@@ -3,6 +3,7 @@ import csv
 import dataclasses
 import json
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from scipy import stats
 
 import upr
 from tests import toys
-from upr import files, models
+from upr import files, models, recipe
 from upr.main import main
 from upr.studies import curves, grid, records, statistics, sweep
 from upr.studies.records import Record
@@ -77,14 +78,18 @@ def test_the_manual_gives_each_shipped_sweeps_runs_and_cost(name, capsys):
 def test_operations_match_hand_arithmetic():
     config = upr.load_config("cifar10", {"model.name": "convnet9"})
     convolutions = 28**2 * 25 * 3 + 1024 * (10**2 * 25 + 9 * (8**2 + 6**2 + 4**2 + 2**2))
-    assert models.operations(config) == 2 * (1024 * convolutions + 1024 * 2048 + 2048**2)
+    assert models.operations(recipe.backbone_of(config, recipe.architecture_of(config)), 32) == 2 * (
+        1024 * convolutions + 1024 * 2048 + 2048**2
+    )
+    stock = runpy.run_path(str(ROOT / "examples/own_network.py"))["SmallNet"](channels=5)
+    assert models.operations(stock, 8) == 2 * 9 * (4**2 * 3 * 5 + 2**2 * 5 * 10)
 
 
 def test_a_sweep_splits_goes_past_failures_resumes_and_compiles_once(toy, tmp_path, monkeypatch, capsys):
     columns = {"dustbin": {}, "broken": {"data.universum": str(tmp_path / "later.npz"), "prescription.p": 0.4}}
     command = ["sweep", write_sweep(tmp_path / "s.py", toy, columns=columns, seeds=[0, 1]), f"--workdir={tmp_path}/s"]
-    made, make = [], trainer.make_step
-    monkeypatch.setattr(trainer, "make_step", lambda *a, **k: made.append(make(*a, **k)) or made[-1])
+    made = set()
+    monkeypatch.setattr(trainer.Trainer, "__enter__", lambda self: made.add(self._train_step) or self)
 
     def finished():
         return sorted(path.parent.name.split("_")[0] for path in (tmp_path / "s").glob("*/results.json"))

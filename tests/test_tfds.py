@@ -15,7 +15,7 @@ from array_record.python import array_record_module
 import upr
 from tests import toys
 from upr.data.images import Frame
-from upr.data.sources import open_source
+from upr.data.opening import open_source
 
 IMAGES, LABELS = toys.coloured(12, 0)
 
@@ -75,9 +75,9 @@ def test_data_prepared_as_tfrecord_is_read_too(prepared):
 def test_loading_never_imports_tensorflow(prepared, tmp_path):
     (tmp_path / "tensorflow.py").write_text("import os; os._exit(3)")
     code = (
-        "import upr, upr.experiment; from upr.data import datasets; "
+        "import upr, upr.experiment; from upr.runs.describe import load_data; "
         "data = {'data.train': 'tfds:upr_toy:train', 'data.test': '', 'data.universum': 'tfds:upr_toy:unlabelled'}; "
-        "assert len(datasets.load(upr.load_config('stl10', data)).universum) == 12"
+        "assert len(load_data(upr.load_config('stl10', data)).universum) == 12"
     )
     subprocess.run([sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": str(tmp_path)}, check=True)
 

@@ -11,7 +11,7 @@ import pytest
 import upr
 from tests import toys
 from upr.data.images import Frame
-from upr.data.sources import open_source
+from upr.data.opening import open_source
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("tensorflow"), reason="needs the tfds extra")
 

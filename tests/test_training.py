@@ -14,11 +14,16 @@ from tensorboardX.proto import event_pb2
 
 import upr
 from tests import toys
-from upr import losses, mesh
-from upr.data import datasets, feeds, source
+from tests.toys import PAPER, advanced, assert_same_path
+from upr import runtime
+from upr.composer import Position
+from upr.data import feeds, source
 from upr.errors import Diverged
+from upr.forward import Forward
 from upr.main import main
-from upr.training import run, setup, trainer
+from upr.models import layers
+from upr.runs import folder as run_folder
+from upr.training import trainer
 
 
 def test_a_run_learns_and_leaves_its_results_logs_and_pictures(trained):
@@ -42,36 +47,19 @@ def test_a_run_learns_and_leaves_its_results_logs_and_pictures(trained):
     assert losses == pytest.approx({record["step"]: record["loss"] for record in log[:4]})
 
 
-def advanced(config, devices, calls):
-    """The flat variables before and after the given calls, and the universum's count."""
-    data = datasets.load(config)
-    described = setup.describe(config, data)
-    with trainer.Trainer(described, data, mesh.make(jax.devices()[:devices])) as training:
-        before = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(training.state.variables)])
-        for count in calls:
-            jax.block_until_ready(training.advance(count))
-        after = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(training.state.variables)])
-        return before, after, training.universum_seen
-
-
-def assert_same_path(one, other, tolerance=2e-3):
-    assert one[2] == other[2] > 0
-    assert np.linalg.norm(one[1] - other[1]) < tolerance * np.linalg.norm(one[1] - one[0])
-
-
-PAPER = {
-    "model__name": "convnet9",
-    "model__width": 1 / 64,
-    "model__dropout": True,
-    "data__size": 32,
-    "train__learning_rate": 0.005,
-}
-
-
 @pytest.mark.parametrize("changes", [{}, PAPER], ids=["batch norm and Muon", "dropout and SGD"])
 def test_one_and_four_devices_end_at_the_same_weights(toy, changes):
     config = toys.config(toy, **changes)
     assert_same_path(advanced(config, 1, [1] * 4), advanced(config, 4, [1] * 4))
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_the_accelerators_path_trains_as_the_cpus_does(toy, monkeypatch, precision):
+    config = toys.config(toy, train__precision=precision)
+    expected = advanced(toys.config(toy), 4, [1] * 3)
+    monkeypatch.setattr(runtime, "on_cpu", lambda: False)
+    monkeypatch.delattr(layers.cpu_convolution, "correlate")
+    assert_same_path(expected, advanced(config, 4, [3]), 2e-3 if precision == "float32" else 0.25)
 
 
 def test_streaming_and_several_steps_a_call_change_nothing(toy):
@@ -80,9 +68,7 @@ def test_streaming_and_several_steps_a_call_change_nothing(toy):
 
 
 def test_a_streamed_step_reads_one_batch_and_a_host_only_its_slots(toy, monkeypatch):
-    config = toys.config(toy, data__resident_gib=0)
-    data, counts, read = datasets.load(config), [], source.Source.read
-    composer = feeds.Composer(16, 3, 12, feeds.measure_moments(data), config.augmentation)
+    training, counts, read = toys.trainer(toys.config(toy)), [], source.Source.read
     monkeypatch.setattr(
         source.Source, "read", lambda self, index, frame: counts.append(len(index)) or read(self, index, frame)
     )
@@ -90,7 +76,7 @@ def test_a_streamed_step_reads_one_batch_and_a_host_only_its_slots(toy, monkeypa
 
     def streamed(slots):
         counts.clear()
-        batches = feeds.host_batches(composer, feeds.make_pools(config, data), data, range(2, 12), 5, slots)
+        batches = feeds.host_batches(training.composer, training.host_pools, training.data, Position(2, 5), 12, slots)
         return np.stack([batch.canvas for batch in batches]), sum(counts)
 
     (whole, all_read), (half, half_read) = streamed(slice(0, 16)), streamed(slice(8, 16))
@@ -110,7 +96,7 @@ def test_a_run_that_is_stopped_and_killed_ends_bit_for_bit_like_an_unbroken_one(
     upr.train(toys.config(toy, **changes), tmp_path / "unbroken")
 
     def saved():
-        return max(run.saved_steps(broken), default=0)
+        return max(run_folder.saved_steps(broken), default=0)
 
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGKILL):
         before, process = saved(), toys.start(toys.flags(toy, broken, **changes))
@@ -168,18 +154,18 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(toy,
     with pytest.raises(Diverged, match="checkpoint of step 20 is kept"):
         upr.train(toys.config(toy), tmp_path)
     assert not (tmp_path / "results.json").exists()
-    assert upr.load(tmp_path).model.step == 20 and np.isfinite(toys.weights(tmp_path)).all()
+    assert upr.load(tmp_path).trained.step == 20 and np.isfinite(toys.weights(tmp_path)).all()
 
 
 def test_a_reader_that_dies_mid_stream_stops_the_run_and_it_resumes_the_same(toy, trained, tmp_path, monkeypatch):
-    calls, read_slots, config = itertools.count(), feeds.read_slots, toys.config(toy, data__resident_gib=0)
+    calls, read_slots, config = itertools.count(), feeds.TrainingSet.read, toys.config(toy, data__resident_gib=0)
 
     def dying(*arguments):
         if next(calls) == 33:
             raise OSError("Input/output error")
         return read_slots(*arguments)
 
-    monkeypatch.setattr(feeds, "read_slots", dying)
+    monkeypatch.setattr(feeds.TrainingSet, "read", dying)
     with pytest.raises(OSError, match="Input/output error"):
         upr.train(config, tmp_path)
     assert upr.train(config, tmp_path)["resumed_from"] == 20
@@ -224,14 +210,11 @@ def test_the_quickstart_prints_both_runs_side_by_side(tmp_path, monkeypatch, cap
     assert both[0]["universum_seen"] == 0 < both[1]["universum_seen"] and both[1]["test_error"] < 20
 
 
-def test_a_users_prescription_trains_as_it_is_defined_now_and_is_named_when_missing(toy, tmp_path, monkeypatch):
-    def train(name, weight):
-        mine = losses.Prescription(1, lambda *arguments: weight * losses.dustbin(*arguments), losses.energy)
-        monkeypatch.setitem(losses.PRESCRIPTIONS, "mine", lambda tau: mine)
-        config = toys.config(toy, prescription__method="mine", train__label_smoothing=0)
-        return upr.train(config, tmp_path / name, devices=jax.devices()[:1])["train_error"]
-
-    assert train("descends", 1) < 10 < 50 < train("climbs", -1)
-    monkeypatch.undo()
-    with pytest.raises(upr.InputError, match="uses 'mine', which this upr does not define"):
-        upr.load(tmp_path / "descends")
+def test_scoring_keeps_to_the_devices_that_it_was_given(toy, tmp_path, monkeypatch):
+    used, stream = set(), Forward.stream
+    monkeypatch.setattr(
+        Forward, "stream", lambda self, *a, **k: used.update(self.mesh.devices) or stream(self, *a, **k)
+    )
+    upr.train(toys.config(toy, train__steps=2, **PAPER), tmp_path, devices=jax.devices()[2:3])
+    upr.load(tmp_path, devices=jax.devices()[2:3]).evaluate()
+    assert used == {jax.devices()[2]}

@@ -14,6 +14,10 @@ import numpy as np
 from PIL import Image
 
 import upr
+from upr import distributed, recipe
+from upr.data.feeds import TrainingSet
+from upr.runs.describe import describe, load_data
+from upr.training.trainer import Trainer
 
 CLASSES = ("red", "green", "blue")
 # Computed in 120-digit or rational arithmetic, and rounded once.
@@ -28,6 +32,13 @@ SETTINGS = {
     "train.checkpoint_every": 20,
     "train.evaluate_every": 0,
     "train.log_every": 10,
+}
+PAPER = {
+    "model__name": "convnet9",
+    "model__width": 1 / 64,
+    "model__dropout": True,
+    "data__size": 32,
+    "train__learning_rate": 0.005,
 }
 
 
@@ -83,8 +94,38 @@ def wait_for(condition, process):
         time.sleep(0.005)
 
 
+def flat(tree):
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])
+
+
 def weights(folder):
-    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(upr.load(folder).model.variables)])
+    return flat(upr.load(folder).trained.forward.variables)
+
+
+def predictor(name, size, classes, width=1.0):
+    settings = {"model.name": name, "model.width": width, "data.size": size, "prescription.method": "none"}
+    return recipe.predictor(upr.load_config("quickstart", settings), classes, None)
+
+
+def trainer(config, devices=4, change=lambda data: data):
+    data = load_data(config)
+    built = recipe.build(config, len(data.train.class_names), describe(config, data).normalization)
+    training_set = change(TrainingSet.of(data.frame, data.train, data.universum))
+    return Trainer(built, training_set, distributed.make_mesh(jax.devices()[:devices]))
+
+
+def advanced(config, devices, calls):
+    """The flat variables before and after the given calls, and the universum's count."""
+    with trainer(config, devices) as training:
+        before = flat(training.state.variables)
+        for count in calls:
+            jax.block_until_ready(training.advance(count))
+        return before, flat(training.state.variables), training.universum_seen
+
+
+def assert_same_path(one, other, tolerance=2e-3):
+    assert one[2] == other[2] > 0
+    assert np.linalg.norm(one[1] - other[1]) < tolerance * np.linalg.norm(one[1] - one[0])
 
 
 def results(folder):

@@ -7,7 +7,7 @@ from upr.config import Config, load_config
 from upr.errors import InputError
 
 if TYPE_CHECKING:
-    from upr import losses, theory
+    from upr import augment, composer, losses, objectives, optim, scores, theory
     from upr.audit.report import audit_pool
     from upr.experiment import train
     from upr.inference.classifier import Classifier, Prediction, load
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from upr.studies.sweep import run_sweep
 
 __all__ = [
-    "Classifier", "Config", "InputError", "Prediction", "Sweep", "audit_pool", "load", "load_config", "losses",
-    "report", "run_sweep", "theory", "train",
+    "Classifier", "Config", "InputError", "Prediction", "Sweep", "audit_pool", "augment", "composer", "load",
+    "load_config", "losses", "objectives", "optim", "report", "run_sweep", "scores", "theory", "train",
 ]  # fmt: skip
 
 _HOMES = {

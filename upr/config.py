@@ -5,15 +5,16 @@ import dataclasses
 import difflib
 import functools
 import importlib.util
+import json
 import math
 import numbers
 import os
-import runpy
 import typing
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from upr import user_code
 from upr.errors import InputError
 
 
@@ -42,6 +43,7 @@ class Augmentation:
     scale: float = 1.2
     shift: int = 0
     cutout: int = 0
+    ops: str = ""
 
 
 @dataclasses.dataclass(slots=True)
@@ -51,15 +53,28 @@ class Prescription:
     tau: float = 0.0
     clean: str = "auto"
     keep: float = 0.0
+    options: dict = dataclasses.field(default_factory=dict)
 
     @property
-    def share(self) -> float:
-        """The probability that a slot holds a universum image."""
+    def probability(self) -> float:
+        """That a slot holds a universum image."""
         return 0.0 if self.method == "none" else self.p
 
     @property
     def cleans(self) -> bool:
-        return self.share > 0 and self.clean == "auto"
+        return self.probability > 0 and self.clean == "auto"
+
+
+@dataclasses.dataclass(slots=True)
+class Cleaning:
+    look_alikes: float = 0.12
+    pilot_steps: float = 0.2
+    teacher_steps: float = 0.7
+    teacher_p: float = 0.02
+    temperature: float = 0.5
+    student_lr_scale: float = 1 / 3
+    student_shift: float = 1 / 8
+    student_cutout: float = 1 / 3
 
 
 @dataclasses.dataclass(slots=True)
@@ -69,6 +84,20 @@ class Model:
     dropout: bool = False
     weights: str = ""
     frozen: bool = False
+    options: dict = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(slots=True)
+class Optimizer:
+    name: str = ""
+    schedule: str = ""
+    warmup_steps: int = 0
+    weight_decay: float = 0.0
+    clip_norm: float = 0.0
+    ema_decay: float = 0.0
+    lr_scale: float = 1.0
+    backbone_lr_scale: float = 0.0
+    options: dict = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(slots=True)
@@ -77,7 +106,6 @@ class Train:
     batch_size: int = 32
     precision: str = "float32"
     learning_rate: float = 0.0
-    pace: float = 1.0
     halve_every: int = 0
     label_smoothing: float = 0.0
     checkpoint_every: int = 1000
@@ -97,11 +125,28 @@ class Config:
     prescription: Prescription = dataclasses.field(default_factory=Prescription)
     model: Model = dataclasses.field(default_factory=Model)
     train: Train = dataclasses.field(default_factory=Train)
+    optimizer: Optimizer = dataclasses.field(default_factory=Optimizer)
+    cleaning: Cleaning = dataclasses.field(default_factory=Cleaning)
+
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether the schedule does not depend on the last step, so that the run can be made longer."""
+        return self.optimizer.schedule in ("halving", "constant") or bool(
+            not self.optimizer.schedule and self.train.halve_every
+        )
 
 
 SOURCES = ("data.train", "data.validation", "data.test", "data.universum", "data.unknown")
 # Without a pool these have no effect.
-POOL_FIELDS = ("prescription.p", "prescription.clean", "data.universum", "data.universum_limit")
+POOL_FIELDS = (
+    "prescription.p",
+    "prescription.clean",
+    "data.universum",
+    "data.universum_limit",
+    *(f"cleaning.{field.name}" for field in dataclasses.fields(Cleaning)),
+)
+# These may be FILE.py:NAME.
+CODE_FIELDS = ("model.name", "prescription.method", "optimizer.name")
 
 
 def flatten(config: Any, prefix: str = "") -> dict[str, Any]:
@@ -118,14 +163,16 @@ def _convert(name: str, value: Any, kind: type) -> Any:
     try:
         if kind is str:
             return os.fspath(value)
+        if kind is dict:  # As it would come back from `run.json`.
+            return {**json.loads(value if isinstance(value, str) else json.dumps(value, allow_nan=False))}
         if kind is bool:
             return {"true": True, "1": True, "false": False, "0": False}[str(value).lower()]
         if isinstance(value, str | numbers.Real) and math.isfinite(number := float(value)) and kind(number) == number:
             return kind(number)
     except (KeyError, TypeError, ValueError):
         pass
-    wanted = {str: "text", bool: "true or false", int: "a whole number", float: "a finite number"}[kind]
-    raise InputError(f"{name} is {value!r}; give {wanted}.")
+    wanted = {str: "text", bool: "true or false", int: "a whole number", float: "a finite number"}
+    raise InputError(f"{name} is {value!r}; give {wanted.get(kind, 'a JSON object')}.")
 
 
 def override(config: Config, values: Mapping[str, Any]) -> Config:
@@ -159,8 +206,9 @@ def find(name: str | os.PathLike[str], folder: str = "") -> Path:
 
 def call(path: Path, function: str) -> Any:
     """The result of a function that a user's Python file defines."""
+    defined = user_code.load(path, function)
     try:
-        return runpy.run_path(str(path))[function]()
+        return defined()
     except Exception as error:
         raise InputError(f"{path} must define a working {function}(), but raised {error!r}.") from error
 
@@ -182,30 +230,32 @@ def choose(name: str, value: Any, choices: Collection[Any]) -> None:
 _POSITIVE = (
     "data.size",
     "model.width",
-    "train.pace",
+    "optimizer.lr_scale",
+    "cleaning.temperature",
+    "cleaning.student_lr_scale",
     "train.steps",
     "train.batch_size",
     "train.checkpoint_every",
     "train.log_every",
 )
-_SHARES = ("prescription.p", "prescription.keep", "data.holdout", "train.label_smoothing")
+_FRACTIONS = (
+    "prescription.p", "prescription.keep", "data.holdout", "train.label_smoothing", "optimizer.ema_decay",
+    "cleaning.look_alikes", "cleaning.teacher_p", "cleaning.student_shift", "cleaning.student_cutout",
+)  # fmt: skip
 _RATIOS = ("data.max_aspect", "augmentation.scale")
 
 
 def validated(config: Config) -> Config:
     """A copy whose fields have their declared types. Refuses what is wrong whatever the data and the devices are."""
-    from upr.losses import PRESCRIPTIONS  # Imports JAX, which `--help` should not wait for.
-
     config = override(config, flatten(config))
     for name, value in flatten(config).items():
-        if name in _SHARES and not 0 <= value < 1:
+        if name in _FRACTIONS and not 0 <= value < 1:
             raise InputError(f"{name} is {value}; give a value in [0, 1).")
         if name in _POSITIVE and value <= 0:
             raise InputError(f"{name} is {value}; give a value above 0.")
         least = 1 if name in _RATIOS else 0
         if isinstance(value, int | float) and name != "prescription.tau" and value < least:
             raise InputError(f"{name} is {value}; give {least} or more.")
-    choose("prescription.method", config.prescription.method, PRESCRIPTIONS)
     choose("prescription.clean", config.prescription.clean, ("auto", "off"))
     choose("augmentation.flip", config.augmentation.flip, ("random", "alternate", "none"))
     choose("train.precision", config.train.precision, ("float32", "bfloat16"))
@@ -218,7 +268,7 @@ def validated(config: Config) -> Config:
         raise InputError("train.steps × train.batch_size reaches 2^31 images, which a run cannot count; lower one.")
     if not config.data.train:
         raise InputError("data.train is empty; give the labeled images with --config.data.train=SOURCE.")
-    if config.prescription.share and not config.data.universum:
+    if config.prescription.probability and not config.data.universum:
         raise InputError(
             f"prescription.method is {config.prescription.method} with p = {config.prescription.p}, but data.universum "
             "is empty; give a pool with --config.data.universum=SOURCE, or set --config.prescription.method=none."

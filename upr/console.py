@@ -7,7 +7,11 @@ from typing import Any
 
 import tqdm
 
-quiet = False  # True on every host but the first.
+
+def _is_quiet() -> bool:
+    """True on every host of a job but the first, whoever started the job."""
+    jax = sys.modules.get("jax")
+    return bool(jax and jax.distributed.is_initialized() and jax.process_index())
 
 
 def printable(text: str) -> str:
@@ -16,7 +20,7 @@ def printable(text: str) -> str:
 
 
 def say(message: str) -> None:
-    if not quiet:
+    if not _is_quiet():
         tqdm.tqdm.write(printable(message), file=sys.stderr)
 
 
@@ -24,7 +28,7 @@ def progress(items: Iterable[Any] | None = None, **options: Any) -> tqdm.tqdm:
     """A bar with rate and time left. Into a file or a pipe it writes seldom."""
     interval = 0.2 if sys.stderr.isatty() else 30.0
     return tqdm.tqdm(
-        items, disable=quiet, dynamic_ncols=True, mininterval=interval, maxinterval=interval * 50, **options
+        items, disable=_is_quiet(), dynamic_ncols=True, mininterval=interval, maxinterval=interval * 50, **options
     )
 
 

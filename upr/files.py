@@ -75,11 +75,6 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
 
 
-def check_format(path: Path, found: Any, supported: int) -> None:
-    if found != supported:
-        raise InputError(f"{path} has format {found}, and this upr reads format {supported}; upgrade upr.")
-
-
 def as_text(cell: Any, guard: str = "'") -> Any:
     """A CSV cell that no spreadsheet takes for a formula."""
     return guard + cell if isinstance(cell, str) and cell.startswith(_FORMULA) else cell

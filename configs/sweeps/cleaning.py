@@ -1,9 +1,13 @@
 """Pools in which a share of the images are unused CIFAR-10 training images, with and without cleaning."""
 
+from upr.config import Cleaning
 from upr.studies.grid import Sweep, load
 
 SIZE = 40_000
-HARDER_VIEWS = {"augmentation.shift": 4, "augmentation.cutout": 10}  # As a cleaned run gets them.
+HARDER_VIEWS = {  # As a student gets them, at 32 pixels.
+    "augmentation.shift": int(32 * Cleaning().student_shift),
+    "augmentation.cutout": int(32 * Cleaning().student_cutout),
+}
 
 
 def _pool(share: float) -> str:

@@ -7,8 +7,10 @@ import numpy as np
 
 from upr import console
 from upr.data import identity
-from upr.data.images import Frame, Pixels
+from upr.data.datasets import Datasets
+from upr.data.images import Frame
 from upr.data.source import Source, prefetched, spans
+from upr.pixels import Pixels
 
 _LEAST_SIMILARITY = 0.85
 _FREQUENCIES, _BLOCK, _GROUPS = 12, 8192, 16
@@ -59,7 +61,9 @@ def _nearest(queries: np.ndarray, references: np.ndarray) -> tuple[np.ndarray, n
 
 def _is_copy(similarity: np.ndarray, crowd: np.ndarray) -> np.ndarray:
     """A copy is far nearer to its original than to the rest. Where all images look alike, it must be nearer still."""
-    return (similarity >= _LEAST_SIMILARITY) & (1 - similarity <= (1 - crowd) * np.maximum(0.1, 0.6 * (1 - crowd)))
+    distance, to_crowd = 1 - similarity, 1 - crowd
+    allowed_fraction = np.maximum(0.1, 0.6 * to_crowd)  # Set on planted copies in CIFAR, and on Fashion-MNIST.
+    return (similarity >= _LEAST_SIMILARITY) & (distance <= allowed_fraction * to_crowd)
 
 
 def find(pool: Source, splits: Mapping[str, Source], frame: Frame) -> list[Duplicate]:
@@ -84,3 +88,9 @@ def find(pool: Source, splits: Mapping[str, Source], frame: Frame) -> list[Dupli
     parts = spans(len(pool), 256)
     bar = console.progress(prefetched(search, parts), total=len(parts), desc="Seeking duplicates", delay=3, leave=False)
     return [duplicate for part in bar for duplicate in part]
+
+
+def of_labeled(pool: Source, data: Datasets) -> tuple[list[Duplicate], np.ndarray]:
+    """The pool's copies of labeled images, and its other rows."""
+    copies = find(pool, data.parts("train", "validation", "test"), data.frame)
+    return copies, np.delete(np.arange(len(pool)), [copy.pool_row for copy in copies])

@@ -5,22 +5,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jax.sharding import Mesh
 
-from upr import config as configs
-from upr import files, runtime
-from upr import mesh as meshes
-from upr.audit import cleaning, judges, page, share, shortcuts
+from upr import distributed, files, recipe, runtime
+from upr.audit import duplicates, evidence, page, pilots, share, shortcuts
 from upr.audit.duplicates import Duplicate
-from upr.config import Config
-from upr.data import datasets
+from upr.config import Config, Prescription, override
 from upr.data.datasets import Datasets
 from upr.data.source import Source
 from upr.errors import InputError
-from upr.training import setup, state
+from upr.runs.describe import describe, load_data
 
 FORMAT = 1
-FIGURES, PAGE = "audit.json", "audit.html"
+REPORT, PAGE = "audit.json", "audit.html"
 _SHOWN_CLASSES, _SHOWN_SUSPECTS, _SHOWN_COPIES = 20, 11, 48
+_PRETRAINED_LOOK_ALIKES = 0.05
 
 
 def _shown(data: Datasets, source: Source, row: int) -> tuple[np.ndarray, str]:
@@ -28,14 +27,14 @@ def _shown(data: Datasets, source: Source, row: int) -> tuple[np.ndarray, str]:
 
 
 def _suspects(
-    data: Datasets, pool: Source, evidence: judges.Evidence, by_class: np.ndarray
+    data: Datasets, pool: Source, found: evidence.Evidence, by_class: np.ndarray
 ) -> dict[str, list[page.Tile]]:
     """Those that score above half of the known images, for the classes that have the most."""
-    order = np.argsort(-evidence.pool.score, kind="stable")
-    order = order[share.ranks(evidence.known, evidence.pool)[order] < 0.5]
+    order = np.argsort(-found.pool.score, kind="stable")
+    order = order[share.ranks(found.known, found.pool)[order] < 0.5]
     sheets = {}
     for label in np.argsort(-by_class, kind="stable")[:_SHOWN_CLASSES]:
-        if len(rows := evidence.rows[order[evidence.pool.best[order] == label][:_SHOWN_SUSPECTS]]):
+        if len(rows := found.rows[order[found.pool.best[order] == label][:_SHOWN_SUSPECTS]]):
             sheets[data.train.class_names[label]] = [page.Tile([_shown(data, pool, row)]) for row in rows]
     return sheets
 
@@ -62,49 +61,57 @@ def verdict(report: dict[str, Any], *, look_alikes: float) -> str:
     return " ".join(parts)
 
 
+def _measure(config: Config, folder: Path, mesh: Mesh) -> tuple[dict[str, Any], str]:
+    """The report and its page."""
+    data = load_data(config)
+    run, pool = describe(config, data), data.parts("universum")["universum"]
+    built = recipe.build(config, len(run.class_names), run.normalization)
+    copies, distinct = duplicates.of_labeled(pool, data)
+    estimate = share.ShareEstimate(0.0, (0.0, 0.0), np.zeros(len(run.class_names)))
+    suspects, held_out, sampled = {}, 0, 0
+    if len(distinct):
+        others = pool.select(distinct)
+        with files.locked(folder):
+            own = pilots.Pilots(built, mesh, folder, run.key)
+            found = evidence.gather(own, data, others, pilot_steps=config.cleaning.pilot_steps)
+        estimate = share.estimate(found.known, found.pool, len(run.class_names))
+        suspects = _suspects(data, others, found, estimate.by_class)
+        held_out, sampled = len(found.correct), len(found.rows)
+
+    rest = len(distinct) / len(pool)
+    by_class = rest * estimate.by_class
+    for copy in copies:  # A copy of a labeled image is in-class.
+        by_class[getattr(data, copy.split).labels[copy.row]] += 1 / len(pool)
+    report: dict[str, Any] = {
+        "format": FORMAT,
+        "pool": pool.spec,
+        "pool_images": len(pool),
+        "in_class_share": 1 - rest * (1 - estimate.share),
+        "interval": [1 - rest * (1 - end) for end in estimate.interval],
+        "by_class": dict(zip(run.class_names, by_class.tolist(), strict=True)),
+        "held_out_images": held_out,
+        "sampled_images": sampled,
+        "shortcuts": shortcuts.measure(data.train, pool, data.frame),
+        "duplicates": [
+            {"pool": pool.name(copy.pool_row), "copy_of": getattr(data, copy.split).name(copy.row), **copy._asdict()}
+            for copy in copies
+        ],
+    }
+    look_alikes = _PRETRAINED_LOOK_ALIKES if built.architecture.pretrained else config.cleaning.look_alikes
+    report["verdict"] = verdict(report, look_alikes=look_alikes)
+    pairs = [_pair(data, pool, copy) for copy in sorted(copies, key=lambda c: -c.similarity)[:_SHOWN_COPIES]]
+    return report, page.render(report, suspects, pairs)
+
+
 def audit_pool(config: Config, workdir: str | os.PathLike[str]) -> dict[str, Any]:
     """Writes `audit.json` and `audit.html` in `workdir`, and returns the contents of the first."""
     runtime.configure()
     if not config.data.universum:
         raise InputError("data.universum is empty; give the pool to audit with --config.data.universum=SOURCE.")
-    pooled = {"prescription.method": "dustbin", "prescription.p": 0.2, "prescription.clean": "auto", "data.unknown": ""}
-    folder, mesh = Path(workdir).expanduser(), meshes.make()
-    config = setup.checked(configs.override(config, pooled), mesh)
-    data = datasets.load(config)
-    pool, run, names = data.parts("universum")["universum"], setup.describe(config, data), data.train.class_names
-    copies, kept = cleaning.without_duplicates(data, pool)
-    rest, by_class, suspects = len(kept) / len(pool), np.zeros(len(names)), {}
-    estimate, counts = share.Estimate(0.0, (0.0, 0.0), by_class), (0, 0)
-    with files.locked(folder):
-        if rest:
-            others = pool.select(kept)
-            evidence = cleaning.examine(run, data, others, mesh, folder, whole=False)
-            estimate = share.estimate(evidence.known, evidence.pool, len(names))
-            suspects = _suspects(data, others, evidence, estimate.by_class)
-            counts = len(evidence.correct), len(evidence.rows)
-        for copy in copies:  # A copy of a labeled image is in-class.
-            by_class[getattr(data, copy.split).labels[copy.row]] += 1 / len(pool)
-        report: dict[str, Any] = {
-            "format": FORMAT,
-            "pool": pool.spec,
-            "pool_images": len(pool),
-            "in_class_share": 1 - rest * (1 - estimate.share),
-            "interval": [1 - rest * (1 - end) for end in estimate.interval],
-            "by_class": dict(zip(names, (by_class + rest * estimate.by_class).tolist(), strict=True)),
-            "held_out_images": counts[0],
-            "sampled_images": counts[1],
-            "shortcuts": shortcuts.measure(data.train, pool, data.frame),
-            "duplicates": [
-                {
-                    "pool": pool.name(copy.pool_row),
-                    "copy_of": getattr(data, copy.split).name(copy.row),
-                    **copy._asdict(),
-                }
-                for copy in copies
-            ],
-        }
-        report["verdict"] = verdict(report, look_alikes=0.05 if state.weights_place(config) else cleaning.LOOK_ALIKES)
-        pairs = [_pair(data, pool, copy) for copy in sorted(copies, key=lambda c: -c.similarity)[:_SHOWN_COPIES]]
-        files.write_text(folder / PAGE, page.render(report, suspects, pairs))
-        files.write_json(folder / FIGURES, report)
+    config = override(config, {"data.unknown": ""})
+    config.prescription = Prescription(keep=config.prescription.keep)  # The default one reads the pool and cleans it.
+    folder, mesh = Path(workdir).expanduser(), distributed.make_mesh()
+    report, html = _measure(recipe.checked(config, mesh.size), folder, mesh)
+    files.write_text(folder / PAGE, html)
+    files.write_json(folder / REPORT, report)
     return report

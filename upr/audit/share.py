@@ -1,32 +1,18 @@
 """How much of a pool is of the task's own classes, from how a model scores it beside held-out labeled images."""
 
 import dataclasses
-from typing import NamedTuple
 
 import numpy as np
+
+from upr.forward import Predictions
 
 _BINS = np.array([0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7])  # In smaller ones, chance can hide a share of 0.1.
 _FEW = 20
 _ERRORS = 2.4  # More than 1.96 standard errors, since the lowest of several bins is taken.
 
 
-class Scores(NamedTuple):
-    """What a model makes of images that it has not trained on."""
-
-    ranking: np.ndarray  # [N, up to 5]: the likeliest classes, in order.
-    probabilities: np.ndarray  # Theirs, among the real classes.
-    score: np.ndarray  # [N]: rises with the odds of the first against all else, the dustbin included.
-
-    @property
-    def best(self) -> np.ndarray:
-        return self.ranking[:, 0]
-
-    def take(self, rows: np.ndarray) -> "Scores":
-        return Scores(*(field[rows] for field in self))
-
-
 @dataclasses.dataclass(frozen=True)
-class Estimate:
+class ShareEstimate:
     """The interval is of sampling error, at 95%. `by_class` adds up to `share`."""
 
     share: float
@@ -34,7 +20,7 @@ class Estimate:
     by_class: np.ndarray
 
 
-def ranks(known: Scores, scores: Scores) -> np.ndarray:
+def ranks(known: Predictions, scores: Predictions) -> np.ndarray:
     """The share of known images of the same best class that score higher: uniform on (0, 1) for in-class images.
 
     Ranking within a class keeps a pool of nothing but the hardest class from passing as foreign. Classes with few
@@ -52,13 +38,13 @@ def ranks(known: Scores, scores: Scores) -> np.ndarray:
     return result
 
 
-def estimate(known: Scores, pool: Scores, classes: int) -> Estimate:
-    """The best-bin estimator (Garg et al., 2021): a top bin with q of the known images has share × q of the pool.
+def estimate(known: Predictions, pool: Predictions, classes: int) -> ShareEstimate:
+    """After Garg et al. (2021): a top bin with q of the known images has share × q of the pool.
 
     Foreign look-alikes in the bin count too, so it errs upward. The bin is the one with the lowest upper bound.
     """
     n, m, rank = len(known.best), len(pool.best), ranks(known, pool)
-    q = _BINS[min(10 / n, 0.5) <= _BINS]
+    q = _BINS[min(10 / n, 0.5) <= _BINS]  # Those that hold ten known images or more.
     inside = (rank[:, None] < q).sum(axis=0)
     smoothed = (inside + 2) / (m + 4)  # Agresti and Coull's, so that an empty bin has an error too.
     ratio = smoothed / q
@@ -66,9 +52,11 @@ def estimate(known: Scores, pool: Scores, classes: int) -> Estimate:
     def margin(share: np.ndarray) -> np.ndarray:
         return _ERRORS * np.sqrt(smoothed * (1 - smoothed) / ((m + 4) * q**2) + share**2 * (1 - q) / (q * n))
 
-    # Judged by its own ratio, a small bin that reads low by chance would also seem precise.
-    best = np.argmin(ratio + margin(np.min(ratio / (1 - np.minimum(0.5, margin(ratio) / ratio)))))
+    # Judged by its own ratio, a small bin that reads low by chance would also seem precise. So all margins are taken at
+    # one share: the lowest upper bound, which is held to twice its ratio at most.
+    upper_bound = np.min(ratio / (1 - np.minimum(0.5, margin(ratio) / ratio)))
+    best = np.argmin(ratio + margin(upper_bound))
     share = min(1.0, float(inside[best] / (m * q[best])))
     low, high = np.clip(ratio[best] + np.array([-1, 1]) * margin(ratio)[best], 0, 1).tolist()
     counts = np.bincount(pool.best[rank < q[best]], minlength=classes)
-    return Estimate(share, (min(low, share), max(high, share)), share * counts / max(1, int(counts.sum())))
+    return ShareEstimate(share, (min(low, share), max(high, share)), share * counts / max(1, int(counts.sum())))

@@ -19,6 +19,11 @@ def required(values: flags.FlagValues, name: str) -> Any:
 
 def define_run(values: flags.FlagValues) -> None:
     flags.DEFINE_string("workdir", None, "the folder of a trained run", flag_values=values)
+    define_trust(values)
+
+
+def define_trust(values: flags.FlagValues) -> None:
+    flags.DEFINE_boolean("trust_code", False, "run the Python files that the run was trained with", flag_values=values)
 
 
 def run_folders(values: flags.FlagValues) -> list[Path]:
@@ -38,12 +43,12 @@ def output(values: flags.FlagValues, *suffixes: str, inputs: Sequence[str] = ())
     """The path in --output, unless writing there would destroy an input or a part of the run."""
     if not values.output:
         return None
-    from upr.training import run
+    from upr.runs.folder import FILES
 
     path = Path(values.output).expanduser()
     if path.is_dir() or (suffixes and path.suffix.lower() not in suffixes):
         raise InputError(f"--output is {path}; give the name of a {' or '.join(suffixes) or 'new'} file.")
-    precious = [*map(Path, inputs), *(folder / name for folder in run_folders(values) for name in run.FILES)]
+    precious = [*map(Path, inputs), *(folder / name for folder in run_folders(values) for name in FILES)]
     if path.resolve() in {each.resolve() for each in precious}:
         raise InputError(f"--output would replace {path}, which is an input or a part of the run; give another name.")
     return path

@@ -3,6 +3,8 @@
 Checks a config's pool, and writes DIR/audit.json and DIR/audit.html. docs/pools.md explains them.
 """
 
+import dataclasses
+
 from absl import flags
 
 from upr import commands, console
@@ -15,8 +17,8 @@ def define(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues) -> None:
     config, folder = commands.config_from(values)
-    specs.check_fields(config, [*specs.LABELED, "universum"])
+    specs.check_fields(dataclasses.replace(config.data, unknown=""), with_pool=True, note=config.note)
     from upr.audit import report
 
     print(console.printable(report.audit_pool(config, folder)["verdict"]))
-    console.say(f"See the suspects in {folder / report.PAGE}, and the figures in {folder / report.FIGURES}.")
+    console.say(f"See the suspects in {folder / report.PAGE}, and the figures in {folder / report.REPORT}.")

@@ -20,7 +20,7 @@ def run(values: flags.FlagValues) -> None:
     specs.check(data)
     import upr
 
-    threshold = upr.load(folder).calibrate(data, keep=values.keep)
+    threshold = upr.load(folder, trust_code=values.trust_code).calibrate(data, keep=values.keep)
     print(
         f"The threshold is {threshold.value:.4f}, from {threshold.images:,} images. "
         f"On average it keeps {100 * threshold.keep:g}% or more of known images like them."

@@ -22,6 +22,7 @@ _COLUMNS = {
 
 def define(values: flags.FlagValues) -> None:
     flags.DEFINE_multi_string("workdir", [], "the folder of a trained run; may be repeated", flag_values=values)
+    commands.define_trust(values)
     flags.DEFINE_string("data", None, "held-out labeled images (default: the run's test set)", flag_values=values)
     flags.DEFINE_integer("sign_steps", 200, "steps of fitting random signs, or 0 for none", 0, flag_values=values)
     flags.DEFINE_integer("sign_images", 2000, "images that get a random sign", 2, flag_values=values)
@@ -38,15 +39,19 @@ def run(values: flags.FlagValues) -> None:
     from upr.studies import complexity
 
     options = {"sign_steps": values.sign_steps, "sign_images": values.sign_images}
-    reports = [complexity.measure(model, values.data, **options) for model in [upr.load(f).model for f in folders]]
+    runs = [upr.load(folder, trust_code=values.trust_code).trained for folder in folders]
+    reports = [complexity.measure(trained, values.data, **options) for trained in runs]
     files.write_json(output, reports)
     complexity.draw(output.with_suffix(".png"), reports)
     rows = []
     for report in reports:
         cells = ["none" if report[name] is None else format(report[name], form) for name, (_, form) in _COLUMNS.items()]
-        cells[-1] += " (vacuous)" * report["vacuous"]
+        if report["vacuous"]:
+            cells[-1] += " (vacuous)"
         fit = [f"{max(value for _, value in report['sign_fit']):.3f}"] if report["sign_fit"] else []
         rows.append([report["run"], report["method"], *cells, *fit])
-    headers = ["run", "method", *(label for label, _ in _COLUMNS.values()), *["fit to signs"] * bool(values.sign_steps)]
+    headers = ["run", "method", *(label for label, _ in _COLUMNS.values())]
+    if values.sign_steps:
+        headers.append("fit to signs")
     print(console.table(rows, headers))
     console.say(f"Wrote {output} and {output.with_suffix('.png')}.")

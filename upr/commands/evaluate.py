@@ -15,8 +15,8 @@ _MEASURES = {
     "auroc": "AUROC",
     "aupr_known": "AUPR, known",
     "aupr_unknown": "AUPR, unknown",
-    "unknown_accepted_at_95_known_kept": "unknown accepted when 95% of known are kept",
-    "known_rejected_at_95_unknown_caught": "known rejected when 95% of unknown are caught",
+    "unknown_accepted_at_95_known_kept": "FPR95: unknown accepted at 95% of known kept",
+    "known_rejected_at_95_unknown_caught": "FPR95: known rejected at 95% of unknown caught",
     "oscr": "OSCR",
 }
 
@@ -25,10 +25,13 @@ def define(values: flags.FlagValues) -> None:
     commands.define_run(values)
     flags.DEFINE_string("data", None, "labeled images (default: the run's test set)", flag_values=values)
     flags.DEFINE_multi_string("unknown", [], "images of no known class; may be repeated", flag_values=values)
+    flags.DEFINE_multi_string(
+        "score", [], "a further OOD score, by name or FILE.py:NAME; may be repeated", flag_values=values
+    )
     flags.DEFINE_integer("views", None, "test views: 1, 2, 6 or 144 (default: the run's)", flag_values=values)
     flags.DEFINE_string("output", None, "a JSON file for the report", flag_values=values)
     flags.DEFINE_string(
-        "figures", None, "the picture of confusion and scores (default: DIR/evaluation.png)", flag_values=values
+        "figures", None, "the plot of confusion and scores (default: DIR/evaluation.png)", flag_values=values
     )
 
 
@@ -36,14 +39,14 @@ def _show(report: dict[str, Any]) -> None:
     print(f"{report['test_images']:,} images of {report['source']}, step {report['step']}")
     rows = [[views, *(f"{error:.2f}" for error in errors.values())] for views, errors in report["by_views"].items()]
     print(console.table(rows, ["views", "test error, %", "top-5 error, %"], stralign="right"))
-    print(f"Calibration error: {report['calibration_error']:.2f}%")
+    print(f"Expected calibration error (ECE): {report['calibration_error']:.2f}%")
     if report["known_kept"] is not None:
         print(f"The threshold keeps {report['known_kept']:.2f}% of them.")
     for entry in report["unknown"]:
-        kind = " (the pool's own kind, so this flatters the model)" * entry["pools_kind"]
+        kind = " (the pool's own kind, so this flatters the model)" if entry["pools_kind"] else ""
         print(f"\n{entry['images']:,} unknown images of {entry['source']}{kind}")
         rows = [[label, *(f"{of[name]:.2f}" for of in entry["by_score"].values())] for name, label in _MEASURES.items()]
-        print(console.table(rows, ["%", *entry["by_score"]], colalign=("left", "right", "right", "right")))
+        print(console.table(rows, ["%", *entry["by_score"]], colalign=["left"] + ["right"] * len(entry["by_score"])))
         if entry["rejected"] is not None:
             print(f"The threshold rejects {entry['rejected']:.2f}% of them.")
 
@@ -54,10 +57,12 @@ def run(values: flags.FlagValues) -> None:
     output = commands.output(values, ".json")
     import upr
 
-    picture = Path(values.figures) if values.figures else commands.in_folder_if_writable(folder, "evaluation.png")
-    report = upr.load(folder).evaluate(values.data, values.unknown, views=values.views, figures=picture)
+    plot = Path(values.figures) if values.figures else commands.in_folder_if_writable(folder, "evaluation.png")
+    report = upr.load(folder, trust_code=values.trust_code).evaluate(
+        values.data, values.unknown, views=values.views, scores=values.score, figures=plot
+    )
     if output:
         files.write_json(output, report)
     _show(report)
-    if picture:
-        console.say(f"The confusion matrix and the scores are in {picture}.")
+    if plot:
+        console.say(f"The confusion matrix and the scores are in {plot}.")

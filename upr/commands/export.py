@@ -18,7 +18,7 @@ def run(values: flags.FlagValues) -> None:
     path = commands.output(values) or folder / "model.jax"
     import upr
 
-    classifier = upr.load(folder)
+    classifier = upr.load(folder, trust_code=values.trust_code)
     if not classifier.threshold:
         console.say(
             "This model has no threshold, so its export never says none_of_the_above; `upr calibrate` sets one."

@@ -46,14 +46,16 @@ def run(values: flags.FlagValues, *inputs: str) -> None:
     output = commands.output(values, ".csv", ".jsonl", inputs=inputs)
     import upr
 
-    classifier, read, first_error = upr.load(folder), False, ""
+    classifier = upr.load(folder, trust_code=values.trust_code)
+    read, first_error = False, ""
     if not classifier.threshold:
         console.say("This model has no threshold, so it never says none_of_the_above; `upr calibrate` sets one.")
 
     def rows() -> Iterator[Row]:
         nonlocal read, first_error
         for prediction in classifier.stream(inputs):
-            read, first_error = read or not prediction.error, first_error or f"{prediction.path}: {prediction.error}"
+            read = read or not prediction.error
+            first_error = first_error or f"{prediction.path}: {prediction.error}"
             yield dataclasses.asdict(prediction)
 
     if output:

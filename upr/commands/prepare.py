@@ -30,9 +30,9 @@ def run(values: flags.FlagValues) -> None:
     if Path(spec).resolve() in folder.resolve().parents:
         raise InputError(f"{folder} is inside {spec}, where it would be taken for pictures; give a folder elsewhere.")
     specs.check(spec)
-    from upr.data import prepared, sources
+    from upr.data import opening, prepared
     from upr.data.images import Frame
 
     frame = Frame(values.size or data.size, values.max_aspect or data.max_aspect)
-    result = prepared.prepare(sources.open_source(spec), frame, folder)
+    result = prepared.prepare(opening.open_source(spec), frame, folder)
     print(f"{folder} holds {len(result):,} images with a short side of {frame.side} pixels.")

@@ -26,9 +26,12 @@ def run(values: flags.FlagValues) -> None:
 
     name, overrides = commands.required(values, "sweep"), commands.overrides_from(values)
     described, folder = grid.load(name), Path(values.workdir or Path("sweeps", Path(name).stem))
-    stand_ins = {old: new for old, _, new in (pair.partition("=") for pair in values.source)}
-    for old in (old for old, new in stand_ins.items() if not (old and new)):
-        raise InputError(f"--source is {old}; give OLD=NEW, such as tfds:cifar10:train=cifar10_train.npz.")
+    stand_ins = {}
+    for pair in values.source:
+        old, _, new = pair.partition("=")
+        if not (old and new):
+            raise InputError(f"--source is {pair}; give OLD=NEW, such as tfds:cifar10:train=cifar10_train.npz.")
+        stand_ins[old] = new
     from upr.studies import sweep
 
     if values.cost:
@@ -36,7 +39,8 @@ def run(values: flags.FlagValues) -> None:
         print(f"{count} runs, {operations / 1e15:,.{2 if operations < 1e17 else 0}f} PFLOP of training in all.")
         return
     outcome = sweep.run_sweep(name, folder, overrides, stand_ins=stand_ins, part=values.part, parts=values.parts)
-    busy = f", and other processes have {len(outcome.busy)}" * bool(outcome.busy)
+    busy = f", and other processes have {len(outcome.busy)}" if outcome.busy else ""
     console.say(f"{len(outcome.finished)} runs are finished{busy}. For the tables: upr report {folder}")
-    for place, why in outcome.failed.items():
+    if outcome.failed:
+        place, why = min(outcome.failed.items())
         raise InputError(f"{len(outcome.failed)} of the runs failed, and the same command retries them. {place}: {why}")

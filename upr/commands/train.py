@@ -30,14 +30,14 @@ def define(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues) -> None:
     config, folder = commands.config_from(values)
-    specs.check_fields(config, specs.fields(config))
-    from upr import experiment, mesh, runtime
+    specs.check_fields(config.data, with_pool=config.prescription.probability > 0, note=config.note)
+    from upr import distributed, experiment, runtime
 
     runtime.configure()
     if values.coordinator:
-        mesh.join(values.coordinator, values.processes, values.process)
+        distributed.join(values.coordinator, values.processes, values.process)
     results = experiment.train(config, folder)
-    if mesh.is_leader():
+    if distributed.is_leader():
         runs = [run for run in (results.get(experiment.BASELINE), results) if run]
         headers = [f"{run['method']}, p = {run['p']:.3g}" if run["universum"] else "no pool" for run in runs]
         rows = [

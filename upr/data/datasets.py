@@ -1,16 +1,15 @@
 """A run's data: the sources of its config, opened, checked, filtered and split."""
 
 import dataclasses
-import functools
 import math
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from upr import console, files, metrics
-from upr.config import Config, Data, override
-from upr.data import identity, joined, labels, prepared, sources, specs, wordnet
+from upr.config import Data
+from upr.data import identity, labels, opening, prepared, specs, wordnet
 from upr.data.images import Frame
 from upr.data.source import Source
 from upr.errors import InputError
@@ -18,50 +17,18 @@ from upr.errors import InputError
 _MEMORY_BYTES = 2**31  # A source up to this size is read once and kept.
 
 
-class SoftLabels(NamedTuple):
-    """For each image, its likeliest classes int32 [N, C], and their weights float32 [N, C], which add up to 1."""
-
-    classes: Any
-    weights: Any
-
-
 @dataclasses.dataclass(frozen=True)
 class Datasets:
-    """Cleaning sets the last three.
-
-    Attributes:
-        adopted: pool images that a model has labelled, with `soft_labels`. They train, but count in no error.
-        p_factor: what is left of p, now that `universum` is only a part of the pool.
-    """
-
     frame: Frame
     train: Source
     test: Source
     validation: Source | None = None
     universum: Source | None = None
     unknown: Source | None = None
-    adopted: Source | None = None
-    soft_labels: SoftLabels | None = None
-    p_factor: float = 1.0
-
-    def p(self, config: Config) -> float:
-        return config.prescription.share * self.p_factor if self.universum else 0.0
-
-    @functools.cached_property
-    def labeled(self) -> Source:
-        """What the labeled slots draw from. The real labels are repeated, to keep about a third of them."""
-        if not self.adopted:
-            return self.train
-        return joined.join(*[self.train] * max(1, round(len(self.adopted) / len(self.train) / 2)), self.adopted)
 
     def parts(self, *names: str) -> dict[str, Source]:
         """Those of the named parts that there are."""
         return {name: part for name in names if (part := getattr(self, name))}
-
-    def marks(self) -> np.ndarray:
-        """What `identity.held_out` recognises the training images by."""
-        parts = self.parts("train", "universum", "adopted").values()
-        return np.concatenate([identity.marks(part, self.frame) for part in parts])
 
     def fingerprints(self) -> dict[str, str]:
         parts = self.parts(*specs.LABELED, "universum").items()
@@ -72,9 +39,9 @@ def frame_of(data: Data) -> Frame:
     return Frame(data.size, data.max_aspect)
 
 
-def ready(source: Source, data: Data, *, frame: Frame | None = None) -> Source:
+def ready(source: Source, data: Data) -> Source:
     """`source` made quick to read: decoded once if the cache may hold it, and in memory if it is small."""
-    frame = frame or frame_of(data)
+    frame = frame_of(data)
     encoded = source.reader.stamp(np.arange(0)) is not None
     if encoded and len(source) * Frame(frame.side).bytes <= data.cache_gib * 2**30:
         source = prepared.cached(source, frame)
@@ -86,9 +53,8 @@ def _without_listed(pool: Source, path: Path) -> Source:
     if not path.is_file():
         raise InputError(f"There is no file {path}; check data.exclude.")
     words = files.read_text(path).split()
-    if not all(word.isascii() and word.isdecimal() and len(word) < 19 for word in words) or not isinstance(
-        pool.rows, range
-    ):
+    are_numbers = all(word.isascii() and word.isdecimal() and len(word) < 19 for word in words)
+    if not (are_numbers and isinstance(pool.rows, range)):
         raise InputError(f"data.exclude, {path}, must hold row numbers that count from 1, one on each line.")
     # That list has a 0 for each CIFAR image that is not in Tiny Images.
     listed = np.array(words, np.int64) - 1 - pool.rows.start
@@ -112,11 +78,11 @@ def universum(pool: Source, data: Data, class_names: tuple[str, ...]) -> Source:
     return ready(dataclasses.replace(pool, labels=None), data)
 
 
-def split(source: Source, count: int, frame: Frame, *, seed: int = 0) -> tuple[Source, Source]:
+def split(source: Source, count: int, frame: Frame) -> tuple[Source, Source]:
     """The rest, and about `count` images in the classes' proportions. Copies of an image stay on one side."""
     classes = labels.of(source)
     digests = identity.of_pixels(source, frame) if source.loaded else np.arange(len(source))
-    first = np.random.RandomState(seed).permutation(np.sort(np.unique(digests, return_index=True)[1]))
+    first = np.random.RandomState(0).permutation(np.sort(np.unique(digests, return_index=True)[1]))
     first = first[np.argsort(classes[first], kind="stable")]
     rank = np.arange(len(first)) - np.searchsorted(classes[first], classes[first])
     sizes = np.bincount(classes[first])[classes[first]]
@@ -129,18 +95,13 @@ def split(source: Source, count: int, frame: Frame, *, seed: int = 0) -> tuple[S
 
 def _open_labeled(spec: str) -> Source:
     """A LICENSE beside the class folders has no class, but it is no picture either."""
-    source = sources.open_source(spec)
+    source = opening.open_source(spec)
     if source.labels is None or not len(strays := np.flatnonzero(source.labels == -1)[:100]):
         return source
     _, errors = source.try_read(strays, Frame(1))
     for position, why in errors.items():
         console.say(f"Left out {source.name(position)}: {why}.")
     return source.select(np.delete(np.arange(len(source)), list(errors)))
-
-
-def _open_field(config: Config, name: str) -> Source:
-    with specs.of_field(config, name) as spec:
-        return (_open_labeled if name in specs.LABELED else sources.open_source)(spec)
 
 
 def _split_test(source: Source, data: Data) -> tuple[Source, Source]:
@@ -153,10 +114,13 @@ def _calibration_count(labeled: int, keep: float, holdout: float) -> int:
     return max(*affordable, math.ceil(holdout * labeled)) if affordable else 0
 
 
-def load(config: Config) -> Datasets:
-    data, frame, keep = config.data, frame_of(config.data), config.prescription.keep
-    # Everything is opened and checked before anything slow begins.
-    parts: dict[str, Any] = {name: _open_field(config, name) for name in specs.fields(config)}
+def load(data: Data, *, with_pool: bool = True, cleaned: bool = False, keep: float = 0.0, note: str = "") -> Datasets:
+    """`cleaned` says that the pool will lose its copies of labeled images, and `keep` asks for a validation set."""
+    frame = frame_of(data)
+    parts: dict[str, Any] = {}
+    for name, spec in specs.fields(data, with_pool=with_pool).items():  # All are checked before anything slow begins.
+        with specs.in_field(name, note):
+            parts[name] = _open_labeled(spec) if name in specs.LABELED else opening.open_source(spec)
     labels.check_classes(parts["train"])
     class_names = parts["train"].class_names
     for name in filter(parts.__contains__, specs.LABELED):
@@ -168,9 +132,9 @@ def load(config: Config) -> Datasets:
         parts["train"], parts["test"] = _split_test(parts["train"], data)
         console.say(f"No data.test was given, so {len(parts['test']):,} labeled images are held out for testing.")
     if "validation" in parts:
-        # Cleaning takes the pool's copies out of the pool instead.
-        trained = {name: part for name, part in parts.items() if name != "universum" or not config.prescription.cleans}
-        parts["validation"] = identity.held_out(parts["validation"], frame, Datasets(frame, **trained).marks())
+        trained = [parts["train"], None if cleaned else parts.get("universum")]
+        marks = np.concatenate([identity.marks(source, frame) for source in trained if source])
+        parts["validation"] = identity.held_out(parts["validation"], frame, marks)
     elif keep and (count := _calibration_count(len(parts["train"]), keep, data.holdout)):
         parts["train"], parts["validation"] = split(parts["train"], count, frame)
         console.say(f"{len(parts['validation']):,} labeled images are held out to set the threshold.")
@@ -182,9 +146,9 @@ def labeled(spec: str, data: Data, class_names: tuple[str, ...]) -> Source:
     return ready(labels.matched(_open_labeled(spec), class_names), data)
 
 
-def test_set(config: Config, class_names: tuple[str, ...], fingerprint: str) -> Source:
+def test_set(data: Data, class_names: tuple[str, ...], fingerprint: str) -> Source:
     """A trained run's test set. One that was split off can be found again only in the same labeled images."""
-    data, frame = config.data, frame_of(config.data)
+    frame = frame_of(data)
     if data.test:
         return labeled(data.test, data, class_names)
     _, test = _split_test(labeled(data.train, data, class_names), data)
@@ -195,9 +159,9 @@ def test_set(config: Config, class_names: tuple[str, ...], fingerprint: str) -> 
     return test
 
 
-def training_set(config: Config, fingerprint: str) -> Source:
+def training_set(data: Data, keep: float, fingerprint: str) -> Source:
     """The labeled images that a run trained on."""
-    data = load(override(config, {"data.unknown": "", "prescription.method": "none"}))
-    if identity.fingerprint(data.train, data.frame, labeled=True) != fingerprint:
-        raise InputError(f"{config.data.train} has changed since the run trained on it; put it back as it was.")
-    return data.train
+    train = load(dataclasses.replace(data, unknown=""), with_pool=False, keep=keep).train
+    if identity.fingerprint(train, frame_of(data), labeled=True) != fingerprint:
+        raise InputError(f"{data.train} has changed since the run trained on it; put it back as it was.")
+    return train

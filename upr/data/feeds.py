@@ -1,96 +1,101 @@
 """Getting pixels to the composer: one table on the device if both pools fit, or else a stream that follows the plan."""
 
+import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Generator, Iterable
-from typing import Any
+from collections.abc import Generator, Iterable
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from upr import mesh as meshes
-from upr.config import Config
-from upr.data import labels
-from upr.data.composer import Composer, Pools
-from upr.data.datasets import Datasets, SoftLabels
-from upr.data.images import Pixels
-from upr.data.plan import Plan
-from upr.data.source import prefetched
-from upr.data.views import Moments
+from upr import distributed, trees
+from upr.composer import Composer, Pools, Position, Targets
+from upr.data import joined, labels
+from upr.data.images import Frame
+from upr.data.source import Source, prefetched
+from upr.pixels import Normalization, Pixels
+from upr.plan import Plan
 
-STREAMED = PartitionSpec(None, meshes.AXIS)  # [steps of a call, slots, ...]
-_SEGMENT = 512
+STREAMED = PartitionSpec(None, distributed.AXIS)  # [steps of a call, slots, ...]
+_SEGMENT = 512  # Steps that are planned at once.
 
 
-def measure_moments(data: Datasets) -> Moments:
-    """Of the labeled training images, or of 50,000 of them."""
+@dataclasses.dataclass(frozen=True)
+class TrainingSet:
+    """What a run draws from. `targets` and `epoch` are as in `Pools`."""
+
+    frame: Frame
+    labeled: Source
+    targets: Targets
+    epoch: np.ndarray
+    universum: Source | None
+
+    @classmethod
+    def of(cls, frame: Frame, labeled: Source, universum: Source | None = None) -> "TrainingSet":
+        return cls(frame, labeled, Targets.hard(labels.of(labeled)), np.arange(len(labeled), dtype=np.int32), universum)
+
+    def with_pseudo_labeled(self, images: Source, targets: Targets) -> "TrainingSet":
+        """The real labels are repeated, to keep about a third of the labeled slots."""
+        repeats = max(1, round(len(images) / len(self.labeled) / 2))
+        real = Targets.hard(labels.of(self.labeled), width=targets.classes.shape[1])
+        epoch = np.concatenate(
+            [np.tile(self.epoch, repeats), len(self.labeled) + np.arange(len(images), dtype=np.int32)]
+        )
+        both = joined.join(self.labeled, images)
+        return TrainingSet(self.frame, both, trees.concatenate([real, targets]), epoch, self.universum)
+
+    @property
+    def sources(self) -> list[Source]:
+        return [self.labeled, self.universum] if self.universum else [self.labeled]
+
+    def pools(self, *, seed: int, p: float) -> Pools:
+        """On the host, and without a table."""
+        p, size = (p, len(self.universum)) if self.universum else (0.0, 1)
+        return Pools(np.uint32(seed), np.float32(p), np.int32(size), self.targets, self.epoch, None)
+
+    def read(self, planned: Plan) -> Pixels:
+        """The images that a plan names, each read from its own source and no others."""
+        universum, row, _ = map(np.asarray, planned)
+        pixels = self.frame.blank(len(row))
+        if not universum.all():
+            pixels.put(~universum, self.labeled.read(self.epoch[row[~universum]], self.frame))
+        if self.universum and universum.any():
+            pixels.put(universum, self.universum.read(row[universum], self.frame))
+        return pixels
+
+
+def measure_normalization(source: Source, frame: Frame) -> Normalization:
+    """Of 50,000 images at most."""
     counts = np.zeros((3, 256))
-    for batch in data.train.sample(50_000).batches(data.frame):
+    for batch in source.sample(50_000).batches(frame):
         for channel in range(3):
             counts[channel] += np.bincount(batch.canvas[..., channel].ravel(), minlength=256)
-        counts[:, 0] -= data.frame.side * np.sum(data.frame.length - batch.length)  # The blank part of the canvases.
-    share, values = counts / counts.sum(axis=1, keepdims=True), np.arange(256)
-    mean = share @ values
-    deviation = np.sqrt(np.sum(share * (values - mean[:, None]) ** 2, axis=1))
-    return Moments(tuple(mean.tolist()), tuple(np.maximum(deviation, 1.0).tolist()))
+        counts[:, 0] -= frame.side * np.sum(frame.length - batch.length)  # The blank part of the canvases.
+    frequencies, values = counts / counts.sum(axis=1, keepdims=True), np.arange(256)
+    mean = frequencies @ values
+    std = np.sqrt(np.sum(frequencies * (values - mean[:, None]) ** 2, axis=1))
+    return Normalization(tuple(mean.tolist()), tuple(np.maximum(std, 1.0).tolist()))
 
 
-def make_pools(config: Config, data: Datasets) -> Pools:
-    """Host arrays. A frozen backbone's features stand in for the images."""
-    parts = data.parts("labeled", "universum").values()
-    table: Any = None
-    if config.model.frozen:
-        table = np.concatenate([part.features for part in parts if part.features is not None])
-    elif sum(map(len, parts)) * data.frame.bytes <= config.data.resident_gib * 2**30:
-        table = Pixels(*map(np.concatenate, zip(*(part.pixels(data.frame) for part in parts), strict=True)))
-    sizes = np.array([len(data.labeled), len(data.universum) if data.universum else 1], np.int32)
-    known, soft = labels.of(data.labeled), data.soft_labels
-    if soft:
-        real = known[: -len(soft.classes), None].repeat(soft.classes.shape[1], axis=1)
-        certain = np.broadcast_to(np.eye(1, real.shape[1], dtype=np.float32), real.shape)
-        soft = SoftLabels(np.concatenate([real, soft.classes]), np.concatenate([certain, soft.weights]))
-    return Pools(np.uint32(config.seed), np.float32(data.p(config)), sizes, known, table, soft)
-
-
-def read_slots(data: Datasets, universum: np.ndarray, row: np.ndarray) -> Pixels:
-    """The images that a plan names, each read from its own pool and no others."""
-    pixels = data.frame.blank(len(row))
-    for source, chosen in ((data.labeled, ~universum), (data.universum, universum)):
-        if source and chosen.any():
-            pixels.put(chosen, source.read(row[chosen], data.frame))
-    return pixels
-
-
-def _planner(composer: Composer, pools: Pools) -> Callable[[int, int], Plan]:
-    """The plans [steps, B] of a segment of steps."""
-
-    @jax.jit
-    def segment(pools: Pools, first: jax.Array, universum_seen: jax.Array) -> Plan:
-        def advance(seen: jax.Array, step: jax.Array) -> tuple[jax.Array, Plan]:
-            plan = composer.plan(pools, step, seen)
-            return seen + plan.universum.sum(), plan
-
-        return jax.lax.scan(advance, universum_seen, first + np.arange(_SEGMENT))[1]
-
-    return functools.partial(segment, pools._replace(labels=None, soft=None))
+@functools.partial(jax.jit, static_argnums=(0, 3))
+def _plans(composer: Composer, pools: Pools, position: Position, steps: int) -> tuple[Position, Plan]:
+    return jax.lax.scan(lambda position, _: composer.plan(pools, position)[::-1], position, length=steps)
 
 
 def host_batches(
-    composer: Composer, pools: Pools, data: Datasets, steps: range, universum_seen: int, slots: slice
+    composer: Composer, pools: Pools, data: TrainingSet, position: Position, last_step: int, slots: slice
 ) -> Generator[Pixels, None, None]:
-    """For each of `steps`, the images of some slots. grain reads ahead, but never past the last step."""
-    planner = _planner(composer, pools)
-    for first in steps[::_SEGMENT]:
-        universum, row, _ = (np.asarray(field)[: steps.stop - first] for field in planner(first, universum_seen))
-        universum_seen += int(universum.sum())
-        wanted = list(zip(universum[:, slots], row[:, slots], strict=True))
-        yield from prefetched(lambda step: read_slots(data, *step), wanted, ahead=8)
+    """From `position` on, each step's images of some slots. grain reads ahead, but never past the last step."""
+    while (remaining := last_step - int(position.step)) > 0:
+        position, plans = jax.device_get(_plans(composer, pools, position, _SEGMENT))
+        wanted = [Plan(*(field[index, slots] for field in plans)) for index in range(min(remaining, _SEGMENT))]
+        yield from prefetched(data.read, wanted, ahead=8)
 
 
-def to_devices(batches: Iterable[Pixels], count: int, capacity: int, mesh: Mesh) -> Pixels:
-    """This host's next `count` batches, as its part of a global [capacity, B, ...] whose other steps are unused."""
+def to_devices(batches: Iterable[Pixels], count: int, steps_per_call: int, mesh: Mesh) -> Pixels:
+    """This host's next `count` batches, as its part of a global [steps_per_call, B, ...]. The rest is unused."""
     taken = list(itertools.islice(batches, count))
     sharding = NamedSharding(mesh, STREAMED)
-    fields = zip(*taken, *[taken[0]] * (capacity - count), strict=True)
+    fields = zip(*taken, *[taken[0]] * (steps_per_call - count), strict=True)
     return Pixels(*(jax.make_array_from_process_local_data(sharding, np.stack(field)) for field in fields))

@@ -6,9 +6,10 @@ import os
 import numpy as np
 
 from upr import console
-from upr.data.images import Frame, Pixels
+from upr.data.images import Frame
 from upr.data.source import Source
 from upr.errors import InputError
+from upr.pixels import Pixels
 
 _MAX_NAMED = 2_000_000
 _STRAY_SHARE = 0.01  # Public data sets hold a few images twice.

@@ -4,11 +4,12 @@ import dataclasses
 import io
 import warnings
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 import pillow_heif
 from PIL import Image, ImageOps
+
+from upr.pixels import Pixels
 
 pillow_heif.register_heif_opener()
 
@@ -22,25 +23,6 @@ Picture = np.ndarray | bytes | Path  # Pixels [H, W] or [H, W, 1 to 4], an encod
 
 class Unreadable(Exception):
     """A picture cannot be decoded; the message says why."""
-
-
-class Pixels(NamedTuple):
-    """Images of one short side on canvases of one shape. A tall image lies transposed, so that all fit."""
-
-    canvas: Any  # uint8 [N, side, frame length, 3]
-    length: Any  # int32 [N]: the columns that the image fills.
-    tall: Any  # bool [N]
-
-    def take(self, rows: Any) -> "Pixels":
-        return Pixels(*(field[rows] for field in self))
-
-    def put(self, rows: np.ndarray, pixels: "Pixels") -> None:
-        for whole, part in zip(self, pixels, strict=True):
-            whole[rows] = part
-
-    def upright(self, row: int) -> np.ndarray:
-        image = self.canvas[row, :, : self.length[row]]
-        return image.swapaxes(0, 1) if self.tall[row] else image
 
 
 @dataclasses.dataclass(frozen=True)

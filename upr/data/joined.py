@@ -3,11 +3,11 @@
 import dataclasses
 import hashlib
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
-from upr.data.images import Frame, Picture, Pixels
+from upr import trees
+from upr.data.images import Frame, Picture
 from upr.data.source import Source
 from upr.data.specs import SEPARATOR
 
@@ -46,25 +46,19 @@ class JoinedReader:
         return digest.hexdigest()
 
 
-def _concatenated(arrays: Sequence[Any]) -> np.ndarray | None:
-    return None if any(array is None for array in arrays) else np.concatenate(arrays)
-
-
 def join(*parts: Source) -> Source:
-    """Keeps what all parts have: pixels in memory, features, and labels if their classes are the same."""
+    """Keeps what all parts have: pixels in memory, and labels if their classes are the same."""
     if len(parts) == 1:
         return parts[0]
-    same = len({part.class_names for part in parts}) == 1
-    loaded, cached = [part.loaded for part in parts if part.loaded], [part.cache for part in parts if part.cache]
-    pixels = len(loaded) == len(parts) and Pixels(*map(np.concatenate, zip(*(p for _, p in loaded), strict=True)))
-    bare = [dataclasses.replace(part, loaded=None, features=None) for part in parts]  # These copies may be freed.
-    return Source(
-        SEPARATOR.join(part.spec for part in parts),
-        JoinedReader(bare),
-        range(sum(map(len, parts))),
-        labels=_concatenated([part.labels for part in parts]) if same else None,
-        class_names=parts[0].class_names if same else (),
-        cache=(cached[0][0], join(*(part.cache[1] if part.cache else part for part in bare))) if cached else None,
-        loaded=(loaded[0][0], pixels) if pixels else None,
-        features=_concatenated([part.features for part in parts]),
-    )
+    bare = [dataclasses.replace(part, loaded=None) for part in parts]  # So that these pixels may be freed.
+    joined = Source(SEPARATOR.join(part.spec for part in parts), JoinedReader(bare), range(sum(map(len, parts))))
+    labels = [part.labels for part in parts if part.labels is not None]
+    if len(labels) == len(parts) and len({part.class_names for part in parts}) == 1:
+        joined = dataclasses.replace(joined, labels=np.concatenate(labels), class_names=parts[0].class_names)
+    if caches := [part.cache for part in parts if part.cache]:
+        shrunk = join(*(part.cache[1] if part.cache else part for part in bare))
+        joined = dataclasses.replace(joined, cache=(caches[0][0], shrunk))
+    loaded = [part.loaded for part in parts if part.loaded]
+    if len(loaded) == len(parts):
+        joined = dataclasses.replace(joined, loaded=(loaded[0][0], trees.concatenate(pixels for _, pixels in loaded)))
+    return joined

@@ -15,7 +15,9 @@ def of(source: Source) -> np.ndarray:
     """The labels of a source that must have one, in range, for every image."""
     if source.labels is None:
         raise InputError(f"{source.spec} has no labels; give a folder for each class, or a file with labels.")
-    for index in np.flatnonzero((source.labels < 0) | (source.labels >= len(source.class_names)))[:1]:
+    invalid = (source.labels < 0) | (source.labels >= len(source.class_names))
+    if invalid.any():
+        index = invalid.argmax()
         if source.labels[index] == -1:
             raise InputError(f"{source.name(index)} has no class (label -1); give it one, or move it to the pool.")
         raise InputError(
@@ -45,8 +47,9 @@ def matched(source: Source, class_names: Sequence[str]) -> Source:
     if all(map(str.isdecimal, source.class_names)) and not all(map(str.isdecimal, class_names)):
         index = {str(label): label for label in range(len(class_names))} | index
     table = np.array([index.get(name, -1) for name in source.class_names], np.int32)
-    for row in np.flatnonzero(table[labels] < 0)[:1]:
-        known = ", ".join(class_names[:10]) + ", ..." * (len(class_names) > 10)
+    if np.any(table[labels] < 0):
+        row = np.argmax(table[labels] < 0)
+        known = ", ".join(class_names if len(class_names) <= 10 else [*class_names[:10], "..."])
         raise InputError(
             f"{source.name(row)} has the label {source.class_names[labels[row]]}, which is out of the range of the "
             f"training classes ({known}); use the same class names everywhere."

@@ -11,13 +11,12 @@ import numpy as np
 import tqdm
 from array_record.python import array_record_module
 
-from upr import console, files
+from upr import console, files, migrations
 from upr.data.images import Frame
 from upr.data.readers.records import ArrayRecords
 from upr.data.source import Source, prefetched, spans
 from upr.errors import InputError
 
-FORMAT = 1
 MANIFEST = "prepared.json"
 _SHARD_BYTES = 2**26
 _SHAPE = struct.Struct("<HH")
@@ -51,7 +50,7 @@ def _manifest(source: Source, frame: Frame) -> dict:
         digest.update(source.sample(256).pixels(frame).canvas)
     per_shard = max(1, _SHARD_BYTES // Frame(frame.side).bytes)
     return {
-        "format": FORMAT,
+        "format": migrations.current("prepared"),
         "frame": dataclasses.asdict(frame),
         "class_names": list(source.class_names),
         "pictures": len(source),
@@ -109,7 +108,8 @@ def prepare(source: Source, frame: Frame, folder: Path) -> Source:
     with files.locked(folder):
         manifest, path = _manifest(source, frame), folder / MANIFEST
         others = [name for name in os.listdir(folder) if not name.startswith(".")]
-        if files.read_json(path) != manifest if path.exists() else others:
+        is_other_data = migrations.read_json("prepared", path) != manifest if path.exists() else bool(others)
+        if is_other_data:
             raise InputError(f"{folder} holds other data, or this data before it changed; give a new folder.")
         _write(source, frame, folder, manifest)
     return open_prepared(folder)
@@ -136,8 +136,7 @@ def open_prepared(folder: Path) -> Source:
 
 
 def _open(folder: Path) -> Source:
-    manifest = files.read_json(folder / MANIFEST)
-    files.check_format(folder, manifest.get("format"), FORMAT)
+    manifest = migrations.read_json("prepared", folder / MANIFEST)
     shards = [_shard(folder, index) for index in range(manifest["shards"])]
     if not all(path.exists() for shard in shards for path in shard):
         raise InputError(f"{folder} is only partly prepared; run the same `upr prepare` again to finish it.")

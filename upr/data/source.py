@@ -8,8 +8,9 @@ from typing import Any, Protocol, TypeVar
 import grain
 import numpy as np
 
-from upr.data.images import Frame, Picture, Pixels, Unreadable
+from upr.data.images import Frame, Picture, Unreadable
 from upr.errors import InputError
+from upr.pixels import Pixels
 
 T = TypeVar("T")
 _BATCH = 256
@@ -52,7 +53,6 @@ class Source:
         labels: for each of `rows`, an index into `class_names` or -1. None if there are no labels at all.
         cache: a frame, and the same images already shrunk to it.
         loaded: the frame and pixels of `rows`, once `in_memory` has read them.
-        features: for each of `rows`, what a frozen backbone makes of it.
     """
 
     spec: str
@@ -62,7 +62,6 @@ class Source:
     class_names: tuple[str, ...] = ()
     cache: "tuple[Frame, Source] | None" = None
     loaded: tuple[Frame, Pixels] | None = None
-    features: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -84,7 +83,6 @@ class Source:
             labels=None if self.labels is None else self.labels[index],
             cache=self.cache and (self.cache[0], self.cache[1].select(index)),
             loaded=self.loaded and (self.loaded[0], self.loaded[1].take(index)),
-            features=None if self.features is None else self.features[index],
         )
 
     def try_read(self, index: np.ndarray, frame: Frame) -> tuple[Pixels, dict[int, str]]:
@@ -109,8 +107,11 @@ class Source:
 
     def read(self, index: np.ndarray, frame: Frame) -> Pixels:
         pixels, errors = self.try_read(index, frame)
-        for position, why in errors.items():
-            raise InputError(f"Cannot read {self.name(position)}: {why}. `upr prepare` leaves such files out.")
+        if errors:
+            position = min(errors)
+            raise InputError(
+                f"Cannot read {self.name(position)}: {errors[position]}. `upr prepare` leaves such files out."
+            )
         return pixels
 
     def batches(self, frame: Frame) -> Iterator[Pixels]:

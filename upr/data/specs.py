@@ -3,16 +3,16 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from upr.config import Config
+from upr.config import Data
 from upr.errors import InputError
 
 SEPARATOR = " + "
 _SLICED = re.compile(r"(.+)\[\s*(-?\d+%?)?\s*:\s*(-?\d+%?)?\s*\]", re.DOTALL)
 LABELED = ("train", "validation", "test")
-_SCHEMES = ("tfds:", "digits:", "noise:")
+SCHEMES = ("tfds:", "digits:", "noise:")  # Each names a module of upr.data.readers, which has `open_SCHEME`.
 
 
 def sliced(spec: str) -> re.Match[str] | None:
@@ -32,7 +32,7 @@ def anchored(spec: str) -> str:
     """A source that means the same from any working directory."""
     if len(found := parts(spec)) > 1:
         return SEPARATOR.join(map(anchored, found))
-    return spec if not spec or spec.startswith(_SCHEMES) else os.path.abspath(os.path.expanduser(spec))
+    return spec if not spec or spec.startswith(SCHEMES) else os.path.abspath(os.path.expanduser(spec))
 
 
 def existing(spec: str) -> Path:
@@ -45,26 +45,26 @@ def existing(spec: str) -> Path:
 def check(*specs: str | None) -> None:
     """Refuses a source with a part that is not there. None stands for a flag that was not given."""
     for part in (part for spec in specs if spec for part in parts(spec)):
-        if not part.startswith(_SCHEMES):
+        if not part.startswith(SCHEMES):
             existing(unsliced(part))
 
 
-def fields(config: Config) -> list[str]:
-    """The fields of `config.data` that a run reads."""
-    wanted = [*LABELED, "unknown", *["universum"] * (config.prescription.share > 0)]
-    return [name for name in wanted if getattr(config.data, name)]
+def fields(data: Data, *, with_pool: bool) -> dict[str, str]:
+    """The sources that a run reads, by field."""
+    names = (*LABELED, "unknown", "universum") if with_pool else (*LABELED, "unknown")
+    return {name: getattr(data, name) for name in names if getattr(data, name)}
 
 
 @contextlib.contextmanager
-def of_field(config: Config, name: str) -> Iterator[str]:
-    """A field's source. An error within is given the field's name."""
+def in_field(name: str, note: str) -> Iterator[None]:
+    """An error within is given the field's name, and the pool's also the config's note."""
     try:
-        yield getattr(config.data, name)
+        yield
     except InputError as error:
-        raise InputError(f"data.{name}: {error} {config.note if name == 'universum' else ''}".strip()) from error
+        raise InputError(f"data.{name}: {error} {note if name == 'universum' else ''}".strip()) from error
 
 
-def check_fields(config: Config, names: Iterable[str]) -> None:
-    for name in names:
-        with of_field(config, name) as spec:
+def check_fields(data: Data, *, with_pool: bool, note: str = "") -> None:
+    for name, spec in fields(data, with_pool=with_pool).items():
+        with in_field(name, note):
             check(spec)

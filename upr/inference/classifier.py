@@ -6,15 +6,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
-from upr import files, runtime
-from upr.data import datasets, identity
+from upr import augment, config, distributed, files, runtime
+from upr.data import datasets, identity, opening
 from upr.data.labels import NONE_OF_THE_ABOVE
 from upr.errors import InputError
 from upr.inference import evaluation, export, inputs
-from upr.inference import threshold as thresholds
-from upr.inference.model import Model, restore
+from upr.inference.threshold import Threshold
+from upr.inference.trained import TrainedRun, restore
 
 PathLike = str | os.PathLike[str]
 
@@ -32,16 +33,16 @@ class Prediction:
 
 @dataclasses.dataclass
 class Classifier:
-    model: Model
+    trained: TrainedRun
 
     @property
     def class_names(self) -> tuple[str, ...]:
-        return self.model.run.class_names
+        return self.trained.run.class_names
 
     @property
-    def threshold(self) -> thresholds.Threshold | None:
+    def threshold(self) -> Threshold | None:
         """Without one, `label` is always the best class."""
-        return self.model.threshold
+        return self.trained.threshold
 
     def predict(self, images: inputs.Input | Iterable[inputs.Input]) -> list[Prediction]:
         """One row for each image in uint8 arrays ([H, W, 3] or [N, H, W, 3]), files, folders or other sources."""
@@ -49,23 +50,22 @@ class Classifier:
 
     def stream(self, images: inputs.Input | Iterable[inputs.Input]) -> Iterator[Prediction]:
         """`predict`, row by row."""
-        model = self.model
         for source in inputs.gather(images):
             if isinstance(source, inputs.Failed):
                 yield Prediction(source.name, error=source.why)
                 continue
-            position = 0
-            for outputs, errors in model.scorer.stream(model.variables, source, strict=False):
-                for ranking, probabilities, scores in zip(*outputs, strict=True):
-                    name, best = source.name(position), self.class_names[ranking[0]]
-                    known = self.threshold is None or self.threshold.keeps(scores[0])
-                    label = best if known else NONE_OF_THE_ABOVE
-                    yield (
-                        Prediction(name, error=errors[position])
-                        if position in errors
-                        else Prediction(name, label, best, float(probabilities[0]))
-                    )
-                    position += 1
+            positions = iter(range(len(source)))
+            for found, errors in self.trained.forward.stream(source, strict=False):
+                for best, confidence, score, position in zip(
+                    found.best, found.confidence, found.score, positions, strict=False
+                ):
+                    name, best_class = source.name(position), self.class_names[best]
+                    if position in errors:
+                        yield Prediction(name, error=errors[position])
+                    elif self.threshold and not self.threshold.keeps(score):
+                        yield Prediction(name, NONE_OF_THE_ABOVE, best_class, float(confidence))
+                    else:
+                        yield Prediction(name, best_class, best_class, float(confidence))
 
     def evaluate(
         self,
@@ -73,39 +73,45 @@ class Classifier:
         unknown: Sequence[PathLike] | PathLike = (),
         *,
         views: int | None = None,
+        scores: Sequence[str] = (),
         figures: PathLike | None = None,
     ) -> dict[str, Any]:
         """Errors on `data` (the run's test set by default), and rejection of each `unknown` source; in percent.
 
-        `figures` is a picture file for the confusion matrix and the histograms of scores.
+        `scores` are measured beside the usual three. `figures` is a file for the confusion matrix and the histograms.
         """
-        specs = [os.fspath(spec) for spec in ([unknown] if isinstance(unknown, str | os.PathLike) else unknown)]
-        picture = Path(figures) if figures else None
-        return evaluation.evaluate(self.model, os.fspath(data) if data else None, specs, views, picture)
+        trained = self.trained
+        views = trained.config.test_views if views is None else views
+        config.choose("The number of views", views, augment.TEST_VIEWS)
+        specs = [unknown] if isinstance(unknown, str | os.PathLike) else unknown
+        others = [datasets.ready(opening.open_source(spec), trained.data) for spec in specs]
+        test = trained.test_set(os.fspath(data) if data else None)
+        scores, plot = ("max_probability", "energy", *scores), Path(figures) if figures else None
+        return evaluation.evaluate(trained, test, others, test_views=views, scores=scores, plot=plot)
 
-    def calibrate(self, data: inputs.Input | Iterable[inputs.Input], *, keep: float = 0.95) -> thresholds.Threshold:
+    def calibrate(self, data: inputs.Input | Iterable[inputs.Input], *, keep: float = 0.95) -> Threshold:
         """Sets and stores the threshold, from images of the known classes that the run never trained on."""
-        model = self.model
-        settings, scores = model.run.config.data, []
+        trained, scores = self.trained, []
         for source in inputs.gather(data):
             if isinstance(source, inputs.Failed):
                 raise InputError(source.why)
-            source = identity.held_out(datasets.ready(source, settings), model.scorer.frame, model.trained())
-            scores.append(model.outputs(source).scores[:, 0])
-        thresholds.check(keep, sum(map(len, scores)), "the data")
-        threshold = thresholds.fit(np.concatenate(scores), keep, model.step)
-        with files.locked(model.folder):
-            thresholds.write(model.folder, threshold)
-        self.model = dataclasses.replace(model, threshold=threshold)
+            source = datasets.ready(source, trained.data)
+            source = identity.held_out(source, trained.forward.predictor.frame, trained.image_hashes())
+            scores.append(trained.forward.predictions(source).score)
+        Threshold.check(keep, sum(map(len, scores)), "the data")
+        threshold = Threshold.fit(np.concatenate(scores), keep, trained.step)
+        with files.locked(trained.folder):
+            threshold.write(trained.folder)
+        self.trained = dataclasses.replace(trained, threshold=threshold)
         return threshold
 
     def export(self, path: PathLike) -> None:
         """Writes one file that `jax.export.deserialize` runs without upr."""
         with files.replacing(Path(path)) as temporary:
-            temporary.write_bytes(export.serialize(self.model))
+            temporary.write_bytes(export.serialize(self.trained))
 
 
-def load(workdir: PathLike) -> Classifier:
-    """The newest checkpoint of a run."""
+def load(workdir: PathLike, *, trust_code: bool = False, devices: Sequence[jax.Device] | None = None) -> Classifier:
+    """The newest checkpoint of a run. One that was trained with `FILE.py:NAME` needs `trust_code` to run that file."""
     runtime.configure()
-    return Classifier(restore(Path(workdir).expanduser()))
+    return Classifier(restore(Path(workdir).expanduser(), distributed.make_mesh(devices), trust_code=trust_code))

@@ -1,5 +1,6 @@
 """A model as one serialised `jax.export` function, from raw pixels to a label. docs/photos.md shows how to call it."""
 
+import dataclasses
 import json
 from typing import Any
 
@@ -7,11 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from upr.data.images import Frame, Pixels
+from upr.augment import FixedView
+from upr.data.images import Frame
 from upr.data.labels import NONE_OF_THE_ABOVE
-from upr.data.views import View
-from upr.inference.model import Model
-from upr.training.scoring import Scorer
+from upr.forward import METHOD
+from upr.inference.trained import TrainedRun
+from upr.pixels import Pixels
 
 FORMAT = 1
 
@@ -41,14 +43,20 @@ def _fit(images: jax.Array, frame: Frame) -> Pixels:
     return Pixels(x.astype(jnp.uint8), jnp.full(count, frame.side), jnp.zeros(count, bool))
 
 
-def serialize(model: Model) -> bytes:
-    scorer, names, threshold = Scorer(model.run, native=True), model.run.class_names, model.threshold
-    variables = jax.device_get(model.variables)
+def serialize(trained: TrainedRun) -> bytes:
+    names, threshold, predictor = trained.run.class_names, trained.threshold, trained.forward.predictor
+    predictor = dataclasses.replace(predictor, network=predictor.network.with_backbone(native=True))
+    variables = jax.device_get(trained.forward.variables)
     about = {"format": FORMAT, "labels": [*names, NONE_OF_THE_ABOVE], "threshold": threshold and threshold.value}
 
     def classify(images: jax.Array) -> dict[str, jax.Array]:
-        probabilities, scores = scorer.one_view(variables, _fit(images, scorer.frame), View())
-        best, score = probabilities.argmax(axis=-1), scores[:, 0]
+        # Image by image, so that a backbone never meets a batch size that is symbolic.
+        outputs = jax.vmap(lambda one: predictor.output(variables, _fit(one[None], predictor.frame), FixedView()))(
+            images
+        )
+        output = jax.tree.map(lambda field: field[:, 0], outputs)
+        probabilities, scores = predictor.probabilities_and_scores(output, {})
+        best, score = probabilities.argmax(axis=-1), scores[METHOD]
         return {
             "label": jnp.where(threshold.keeps(score), best, len(names)) if threshold else best,
             "best_class": best,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from upr.data import sources
+from upr.data import opening
 from upr.data.readers import arrays, folders
 from upr.data.source import Source
 from upr.errors import InputError
@@ -36,7 +36,7 @@ def gather(images: Input | Iterable[Input]) -> Iterator[Source | Failed]:
     alone = _is_path(images) or hasattr(images, "__array__")
     items: Iterable = [images] if alone else images  # type: ignore[assignment]
     groups = itertools.groupby(
-        enumerate(items), lambda pair: _is_path(pair[1]) and sources.is_picture_file(os.fspath(pair[1]))
+        enumerate(items), lambda pair: _is_path(pair[1]) and opening.is_picture_file(os.fspath(pair[1]))
     )
     for are_files, group in groups:
         if are_files:
@@ -47,6 +47,6 @@ def gather(images: Input | Iterable[Input]) -> Iterator[Source | Failed]:
                 yield _from_array("images" if alone else f"images[{index}]", item)
                 continue
             try:
-                yield sources.open_source(item)
+                yield opening.open_source(item)
             except (InputError, OSError) as error:
                 yield Failed(os.fspath(item), str(error))

@@ -8,12 +8,12 @@ import numpy as np
 
 from upr import files, metrics
 from upr.errors import InputError
-from upr.training import run
+from upr.runs.folder import THRESHOLD
 
 
 @dataclasses.dataclass(frozen=True)
 class Threshold:
-    """Set on `images` held-out known images to keep the share `keep`, with the weights of `step`."""
+    """Set on `images` held-out known images for a true-positive rate of `keep`, with the weights of `step`."""
 
     value: float
     keep: float
@@ -23,32 +23,30 @@ class Threshold:
     def keeps(self, scores: Any) -> Any:
         return scores >= self.value
 
-    def share_kept(self, scores: np.ndarray) -> float:
-        """In percent."""
+    def percent_kept(self, scores: np.ndarray) -> float:
         return 100 * float(self.keeps(scores).mean())
 
+    @staticmethod
+    def check(keep: float, images: int, origin: str) -> None:
+        if not 0 < keep < 1:
+            raise InputError(f"The share to keep is {keep}; give a value between 0 and 1, such as 0.95.")
+        if images < (needed := metrics.images_needed(keep)):
+            raise InputError(
+                f"A threshold that keeps {100 * keep:g}% of known images needs {needed} held-out images, and {origin} "
+                f"has {images}; give more, or keep a lower share."
+            )
 
-def check(keep: float, images: int, origin: str) -> None:
-    if not 0 < keep < 1:
-        raise InputError(f"The share to keep is {keep}; give a value between 0 and 1, such as 0.95.")
-    if images < (needed := metrics.images_needed(keep)):
-        raise InputError(
-            f"A threshold that keeps {100 * keep:g}% of known images needs {needed} held-out images, and {origin} "
-            f"has {images}; give more, or keep a lower share."
-        )
+    @classmethod
+    def fit(cls, scores: np.ndarray, keep: float, step: int) -> "Threshold":
+        return cls(metrics.conformal_threshold(scores, keep), keep, len(scores), step)
 
+    def write(self, folder: Path) -> None:
+        files.write_json(folder / THRESHOLD, dataclasses.asdict(self))
 
-def fit(scores: np.ndarray, keep: float, step: int) -> Threshold:
-    return Threshold(metrics.conformal_threshold(scores, keep), keep, len(scores), step)
-
-
-def write(folder: Path, threshold: Threshold) -> None:
-    files.write_json(folder / run.THRESHOLD, dataclasses.asdict(threshold))
-
-
-def read(folder: Path, step: int) -> Threshold | None:
-    """A threshold that was set with other weights guarantees nothing, and does not count."""
-    path = folder / run.THRESHOLD
-    with files.stored(path):
-        threshold = Threshold(**files.read_json(path)) if path.exists() else None
-    return threshold if threshold and threshold.step == step else None
+    @classmethod
+    def read(cls, folder: Path, step: int) -> "Threshold | None":
+        """A threshold that was set with other weights guarantees nothing, and does not count."""
+        path = folder / THRESHOLD
+        with files.stored(path):
+            threshold = cls(**files.read_json(path)) if path.exists() else None
+        return threshold if threshold and threshold.step == step else None

@@ -1,77 +1,89 @@
 """The networks, by name."""
 
+import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
 
-from upr import config, losses, mesh, runtime
-from upr.errors import InputError
-from upr.models import fastnet, paper, resnet
-from upr.models.base import Network
-from upr.models.convolution import Conv
-
-NETWORKS: dict[str, type[Network]] = {
-    "convnet21": paper.ConvNet21,
-    "convnet17": paper.ConvNet17,
-    "convnet9": paper.ConvNet9,
-    "fastnet": fastnet.FastNet,
-    "resnet18": resnet.ResNet18,
-    "resnet50": resnet.ResNet50,
-}
+from upr.models import fastnet, network, paper, resnet
+from upr.models.pretrained import Pretrained
 
 
-def check(settings: config.Config) -> None:
-    model = settings.model
-    config.choose("model.name", model.name, NETWORKS)
-    network = NETWORKS[model.name]
-    if settings.data.size < network.smallest_side:
-        raise InputError(f"data.size is {settings.data.size}; {model.name} needs {network.smallest_side} or more.")
-    if (model.frozen or model.weights) and not issubclass(network, resnet.ResNet):
-        raise InputError(
-            f"{model.name} has no pretrained weights; set model.frozen=false and leave model.weights empty."
-        )
+@dataclasses.dataclass(frozen=True)
+class Architecture:
+    """A backbone, and what goes with it.
+
+    Attributes:
+        backbone: a Flax module's class. It gets `model.options` as keywords.
+        shipped: whether it takes `model.width` and `model.dropout`, and its layers lie beside the head.
+        optimizer, backbone_lr_scale: defaults, which a config can override.
+        fixed: layers that no optimiser changes.
+        init_from_data: changes new parameters in place, given some normalised training images.
+    """
+
+    backbone: Callable[..., nn.Module]
+    head: network.Head = network.linear_head
+    min_size: int = 1
+    shipped: bool = False
+    optimizer: str = "sgd"
+    backbone_lr_scale: float = 1.0
+    fixed: tuple[str, ...] = ()
+    pretrained: Pretrained | None = None
+    init_from_data: Callable[[Any, np.ndarray], None] | None = None
 
 
-def definitions(settings: config.Config) -> tuple[Callable[..., Network], Callable[[float], losses.Prescription]]:
-    """What a run's names stand for at present. Users' code may add to both tables."""
-    try:
-        return NETWORKS[settings.model.name], losses.PRESCRIPTIONS[settings.prescription.method]
-    except KeyError as name:
-        raise InputError(
-            f"The run uses {name}, which this upr does not define; open it in Python, after the code that adds it."
-        ) from None
+def _from_scratch(backbone: type[nn.Module]) -> Architecture:
+    return Architecture(backbone, min_size=32, shipped=True)
 
 
-def prescription_of(settings: config.Config) -> losses.Prescription:
-    return definitions(settings)[1](settings.prescription.tau)
-
-
-def build(settings: config.Config, classes: int) -> Network:
-    """The network of a run with this many classes, for the present back end."""
-    return definitions(settings)[0](
-        outputs=classes + prescription_of(settings).extra_outputs,
-        width=settings.model.width,
-        dropout=settings.model.dropout,
-        dtype=getattr(jnp, settings.train.precision),
-        native=not runtime.on_cpu(),
-        axis_name=mesh.AXIS,
+def _pretrained(backbone: type[nn.Module], weights: Pretrained) -> Architecture:
+    return Architecture(
+        backbone, network.zero_head, 32, shipped=True, optimizer="adam", backbone_lr_scale=1 / 30, pretrained=weights
     )
 
 
-def operations(settings: config.Config) -> float:
-    """The FLOPs of one image's forward pass: convolutions as if done directly, and linear layers but the last."""
-    network, total = build(settings, 1).clone(native=True, axis_name=None), 0.0
+ARCHITECTURES: dict[str, Architecture] = {
+    "convnet21": _from_scratch(paper.ConvNet21),
+    "convnet17": _from_scratch(paper.ConvNet17),
+    "convnet9": _from_scratch(paper.ConvNet9),
+    "fastnet": Architecture(
+        fastnet.FastNet,
+        fastnet.head,
+        min_size=9,
+        shipped=True,
+        optimizer="muon",
+        fixed=("whiten",),
+        init_from_data=fastnet.whiten,
+    ),
+    "resnet18": _pretrained(resnet.ResNet18, resnet.RESNET18),
+    "resnet50": _pretrained(resnet.ResNet50, resnet.RESNET50),
+}
 
-    def count(call: Any, arguments: Any, keywords: Any, context: Any) -> Any:
-        nonlocal total
-        output, layer = call(*arguments, **keywords), context.module
-        if isinstance(layer, Conv | nn.Dense) and context.method_name == "__call__" and layer.name != "head":
-            total += 2 * output.size * arguments[0].shape[-1] * getattr(layer, "taps", 1) ** 2
-        return output
 
-    with nn.intercept_methods(count):
-        jax.eval_shape(lambda: network.init(jax.random.key(0), jnp.zeros((1, *[settings.data.size] * 2, 3))))
+def _operations(program: core.Jaxpr) -> float:
+    total = 0.0
+    for equation in program.eqns:
+        settings = equation.params
+        shapes = [getattr(variable.aval, "shape", ()) for variable in (*equation.invars, *equation.outvars)]
+        if equation.primitive.name == "conv_general_dilated":
+            _, kernel, output = shapes
+            total += 2 * math.prod(output) * math.prod(kernel) / kernel[settings["dimension_numbers"].rhs_spec[0]]
+        elif equation.primitive.name == "dot_general":
+            left, _, output = shapes
+            (summed, _), _ = settings["dimension_numbers"]
+            total += 2 * math.prod(output) * math.prod(left[axis] for axis in summed)
+        total += settings.get("length", 1) * sum(map(_operations, core.jaxprs_in_params(settings)))
     return total
+
+
+def operations(backbone: nn.Module, size: int) -> float:
+    """The FLOPs of one image in the backbone's products, with convolutions as if done directly."""
+    backbone, image = network.configured(backbone, native=True), jnp.zeros((1, size, size, 3))
+    variables = jax.eval_shape(lambda: backbone.init(jax.random.key(0), image, train=False))
+    return _operations(jax.make_jaxpr(lambda variables: backbone.apply(variables, image, train=False))(variables).jaxpr)

@@ -1,13 +1,14 @@
 """A small batch-norm network that learns in few steps, after Keller Jordan's airbench (arXiv:2404.00498)."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from upr.models import layers
-from upr.models.base import Network
+from upr.models.layers import ConvNet
 
 _PATCH = 2
 
@@ -26,32 +27,35 @@ def whitening_kernel(images: np.ndarray) -> np.ndarray:
 
 def _near_identity(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
     """The first filters copy their input; the rest are small and random."""
-    taps, _, inputs, outputs = shape
-    identity = jnp.zeros(shape, dtype).at[taps // 2, taps // 2].set(jnp.eye(inputs, outputs))
+    kernel_size, _, inputs, outputs = shape
+    identity = jnp.zeros(shape, dtype).at[kernel_size // 2, kernel_size // 2].set(jnp.eye(inputs, outputs))
     random = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")(key, shape, dtype)
     return jnp.where(jnp.arange(outputs) < inputs, identity, random)
 
 
-class FastNet(Network):
+def whiten(params: Any, images: np.ndarray) -> None:
+    params["whiten"]["kernel"] = whitening_kernel(images)
+
+
+def head(features: jax.Array, outputs: int) -> jax.Array:
+    layer = nn.Dense(outputs, use_bias=False, kernel_init=nn.initializers.normal(1.0), name="head")
+    return layer(features) / features.shape[-1]
+
+
+class FastNet(ConvNet):
     """A fixed whitening layer, three blocks of two convolutions, and a global max-pool."""
 
-    optimizer = "muon"
-    smallest_side = 9
-
-    def features(self, x: jax.Array, *, train: bool) -> jax.Array:
+    @nn.compact
+    def __call__(self, x: jax.Array, *, train: bool) -> jax.Array:
         def activate(x: jax.Array) -> jax.Array:
-            norm = nn.BatchNorm(not train, momentum=0.6, use_scale=False, dtype=x.dtype, axis_name=self.axis_name)
-            return nn.gelu(norm(x))
+            norm = nn.BatchNorm(not train, momentum=0.6, use_scale=False, dtype=x.dtype)
+            return self.over_channels(lambda x: nn.gelu(norm(x)), x)
 
         x = self.conv(6 * _PATCH**2, _PATCH, name="whiten")(x)
-        x = nn.gelu(jax.lax.stop_gradient(x))
+        x = self.over_channels(nn.gelu, jax.lax.stop_gradient(x))
         for channels in map(self.channels, (64, 256, 256)):
             # On an odd map, pooling drops the last row and column, so they are not computed.
-            x = self.conv(channels, padding=(1, 1 - x.shape[0] % 2), kernel_init=_near_identity)(x)
-            x = activate(layers.max_pool(x))
+            x = self.conv(channels, padding=(1, 1 - x.shape[1] % 2), kernel_init=_near_identity)(x)
+            x = activate(self.max_pool(x))
             x = activate(self.conv(channels, padding=(1, 1), kernel_init=_near_identity)(x))
-        return x.max(axis=(0, 1))
-
-    def output_layer(self, x: jax.Array) -> jax.Array:
-        head = nn.Dense(self.outputs, use_bias=False, kernel_init=nn.initializers.normal(1.0), name="head")
-        return head(x) / x.shape[-1]
+        return x.max(axis=(1, 2))

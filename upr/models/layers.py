@@ -1,34 +1,84 @@
-"""Pooling and normalisation on [H, W, N, C] maps."""
+"""The layers of the shipped networks. Maps are [N, H, W, C] and kernels [H, W, in, out], as in Flax."""
 
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from upr import runtime
+from upr.models.cpu import convolution as cpu_convolution
+from upr.models.cpu import pooling as cpu_pooling
+from upr.models.cpu.convolution import Padding
+from upr.models.cpu.layout import pixels_first
+
+HE_NORMAL = nn.initializers.variance_scaling(2.0, "fan_in", "normal")
+SHARED_KEY = "shared"  # In training this random stream is the same on all devices, and `dropout` differs on each.
 
 
-def _corners(x: jax.Array) -> list[jax.Array]:
-    return [x[:, i, :, j] for i in range(2) for j in range(2)]
+def native_correlate(
+    x: jax.Array, kernel: jax.Array, *, stride: int = 1, padding: Padding = (0, 0), dtype: DTypeLike = jnp.float32
+) -> jax.Array:
+    layout = ("NHWC", "HWIO", "NHWC")
+    return jax.lax.conv_general_dilated(
+        x.astype(dtype), kernel.astype(dtype), (stride, stride), (padding, padding), dimension_numbers=layout
+    )
 
 
-@jax.custom_vjp
-def _max_of_four(x: jax.Array) -> jax.Array:
-    a, b, c, d = _corners(x)
-    return jnp.maximum(jnp.maximum(a, b), jnp.maximum(c, d))
+class Conv(nn.Module):
+    """A square `nn.Conv` that is several times as fast on a CPU. `native` asks for XLA's own there too."""
+
+    features: int
+    kernel_size: int = 3
+    stride: int = 1
+    padding: Padding = (0, 0)
+    use_bias: bool = False
+    kernel_init: nn.initializers.Initializer = HE_NORMAL
+    native: bool = False
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        shape = (self.kernel_size, self.kernel_size, x.shape[-1], self.features)
+        kernel = self.param("kernel", self.kernel_init, shape, jnp.float32)
+        correlate = cpu_convolution.correlate if runtime.on_cpu() and not self.native else native_correlate
+        y = correlate(x, kernel, stride=self.stride, padding=self.padding, dtype=self.dtype)
+        if self.use_bias:
+            y += self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32).astype(y.dtype)
+        return y
 
 
-def _max_forward(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-    y = _max_of_four(x)
-    a, b, c, _ = _corners(x)
-    return y, jnp.where(a == y, 0, jnp.where(b == y, 1, jnp.where(c == y, 2, 3))).astype(jnp.int8)
+def dropout(parent: nn.Module, x: jax.Array, name: str) -> jax.Array:
+    """Of one half. The key is the parent's, as the masks of stored runs were."""
+    stream = SHARED_KEY if parent.has_rng(SHARED_KEY) else "dropout"
+    return nn.Dropout(0.5, deterministic=False, name=name)(x, rng=parent.make_rng(stream))
 
 
-def _max_backward(winner: jax.Array, dy: jax.Array) -> tuple[jax.Array]:
-    place = jnp.arange(4, dtype=jnp.int8).reshape(2, 1, 2, 1, 1)
-    return (jnp.where(winner[:, None, :, None] == place, dy[:, None, :, None], 0),)
+class ConvNet(nn.Module):
+    """What the shipped convolutional backbones share. Their parameters are float32 whatever `dtype` is."""
 
+    width: float = 1.0
+    dtype: DTypeLike = jnp.float32
+    native: bool = False
 
-_max_of_four.defvjp(_max_forward, _max_backward)
+    @nn.nowrap
+    def channels(self, full: int) -> int:
+        return max(1, round(full * self.width))
 
+    @nn.nowrap
+    def conv(self, features: int, kernel_size: int = 3, **options: Any) -> Conv:
+        return Conv(features, kernel_size, native=self.native, dtype=self.dtype, **options)
 
-def max_pool(x: jax.Array) -> jax.Array:
-    """2×2 max-pooling; an odd last row or column is dropped. The gradient needs one byte an output, not the input."""
-    height, width = x.shape[0] // 2, x.shape[1] // 2
-    return _max_of_four(x[: 2 * height, : 2 * width].reshape(height, 2, width, 2, *x.shape[2:]))
+    @nn.nowrap
+    def over_channels(self, function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
+        """`function(x)`, for one that treats all axes but the last alike. On a CPU it is quicker this way."""
+        return pixels_first(function, x) if runtime.on_cpu() and not self.native else function(x)
+
+    @nn.nowrap
+    def max_pool(self, x: jax.Array) -> jax.Array:
+        """2×2; an odd last row or column is dropped."""
+        if runtime.on_cpu() and not self.native:
+            return cpu_pooling.max_pool(x)
+        return nn.max_pool(x, window_shape=(2, 2), strides=(2, 2))

@@ -6,8 +6,6 @@ import flax.linen as nn
 import jax
 
 from upr.models import layers
-from upr.models.base import Network
-from upr.models.convolution import HE_NORMAL
 
 
 class Stage(NamedTuple):
@@ -15,30 +13,33 @@ class Stage(NamedTuple):
 
     repeats: int
     channels: int
-    taps: int = 3
+    kernel_size: int = 3
     pool: bool = True
 
 
-class PaperNet(Network):
-    """Stages, then hidden linear layers. Dropout comes before the last two linear layers, the output included."""
+class PaperNet(layers.ConvNet):
+    """Stages, then hidden linear layers. Dropout comes before the last of them, as it does before the head."""
 
     stages: ClassVar[tuple[Stage, ...]]
     hidden: ClassVar[tuple[int, ...]]
     padded: ClassVar[bool] = True
 
-    def features(self, x: jax.Array, *, train: bool) -> jax.Array:
+    dropout: bool = False
+
+    @nn.compact
+    def __call__(self, x: jax.Array, *, train: bool) -> jax.Array:
         for stage in self.stages:
-            pad = stage.taps // 2 if self.padded else 0
+            pad = stage.kernel_size // 2 if self.padded else 0
             for repeat in range(stage.repeats):
                 channels = self.channels(stage.channels)
-                x = self.conv(channels, stage.taps, padding=(pad, pad), use_bias=True)(x)
+                x = self.conv(channels, stage.kernel_size, padding=(pad, pad), use_bias=True)(x)
                 # Pooling commutes with ReLU, and leaves it a quarter of the work.
-                x = nn.relu(layers.max_pool(x) if stage.pool and repeat == stage.repeats - 1 else x)
-        x = x.transpose(2, 0, 1, 3).reshape(x.shape[2], -1)
+                x = nn.relu(self.max_pool(x) if stage.pool and repeat == stage.repeats - 1 else x)
+        x = x.reshape(len(x), -1)
         for index, units in enumerate(self.hidden):
-            if index == len(self.hidden) - 1:
-                x = self.drop(x, train=train)
-            x = nn.relu(nn.Dense(self.channels(units), dtype=x.dtype, kernel_init=HE_NORMAL)(x))
+            if self.dropout and train and index == len(self.hidden) - 1:
+                x = layers.dropout(self, x, "before_hidden")
+            x = nn.relu(nn.Dense(self.channels(units), dtype=x.dtype, kernel_init=layers.HE_NORMAL)(x))
         return x
 
 
@@ -59,6 +60,6 @@ class ConvNet17(PaperNet):
 class ConvNet9(PaperNet):
     """Section 5's network, for 32-pixel images."""
 
-    stages = (Stage(1, 1024, taps=5), Stage(1, 1024, taps=5, pool=False), Stage(4, 1024))
+    stages = (Stage(1, 1024, kernel_size=5), Stage(1, 1024, kernel_size=5, pool=False), Stage(4, 1024))
     hidden = (2048, 2048)
     padded = False

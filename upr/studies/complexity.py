@@ -1,5 +1,6 @@
 """Measuring a trained network's Rademacher complexity. docs/theory.md says what the figures do and do not show."""
 
+import copy
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from upr import config, console, figures, theory
-from upr import mesh as meshes
-from upr.data import datasets, labels, sources
+from upr import console, plots, recipe, theory
+from upr.augment import View
+from upr.data import datasets, labels, opening
+from upr.data.feeds import TrainingSet
 from upr.data.source import Source
-from upr.inference.model import Model
+from upr.inference.trained import TrainedRun
+from upr.pool import decisions
 from upr.training.trainer import Trainer
 
 DELTA = 0.05
@@ -33,16 +36,17 @@ def head_complexity(features: np.ndarray, weights: np.ndarray) -> theory.Estimat
     return theory.linear_rademacher(features - features.mean(axis=0), radius=float(radius))
 
 
-def last_layer(model: Model, train: Source, held_out: Source) -> dict[str, Any]:
+def last_layer(trained: TrainedRun, train: Source, held_out: Source) -> dict[str, Any]:
     """On as many held-out images as training images, so that the bound speaks of a sample of that size."""
-    scorer, k, count = model.scorer, len(model.run.class_names), min(len(train), len(held_out), 10_000)
+    forward, count = trained.forward, min(len(train), len(held_out), 10_000)
     parts = (train.sample(count), held_out.sample(count))
-    features = [scorer.features(model.variables, part) for part in parts]
-    probe = np.eye(features[0].shape[1] + 1, features[0].shape[1], dtype=np.float32)  # The last row is the origin.
-    head = np.asarray(scorer.network.apply(model.variables, probe))[:, :k]
-    weights, bias = head[:-1] - head[-1], head[-1]
-    seen, unseen = (margins(x @ weights + bias, labels.of(part)) for x, part in zip(features, parts, strict=True))
-    raw, median = head_complexity(features[1], weights), float(np.median(unseen))
+    outputs = [forward.outputs(part) for part in parts]
+    seen, unseen = (margins(each.logits, labels.of(part)) for each, part in zip(outputs, parts, strict=True))
+    features = np.asarray(outputs[1].features)
+    basis = np.eye(features.shape[1] + 1, features.shape[1], dtype=np.float32)  # The last row is the origin.
+    head = np.asarray(forward.predictor.known_classes(forward.predictor.head_output(forward.variables, basis)).logits)
+    weights = head[:-1] - head[-1]
+    raw, median = head_complexity(features, weights), float(np.median(unseen))
     # A margin is one output less the best of the rest, so its class has at most twice the outputs' complexity.
     bound = (
         theory.margin_bound(seen, 2 * raw.value, DELTA, complexity="empirical", gamma=median) if median > 0 else None
@@ -61,46 +65,52 @@ def last_layer(model: Model, train: Source, held_out: Source) -> dict[str, Any]:
     }
 
 
-def fit_signs(model: Model, held_out: Source, *, steps: int, images: int) -> list[tuple[int, float]]:
+def _prescribed_pool(trained: TrainedRun) -> Source | None:
+    prescription = trained.config.prescription
+    if not prescription.probability:
+        return None
+    pool = datasets.universum(opening.open_source(trained.data.universum), trained.data, trained.run.class_names)
+    return pool.select(decisions.read(trained.folder)[1].foreign) if prescription.cleans else pool
+
+
+def fit_signs(trained: TrainedRun, held_out: Source, *, steps: int, images: int) -> list[tuple[int, float]]:
     """A lower estimate for the whole network, against steps: mean ε·f(x) with f = P(+) - P(-), on one draw of signs.
 
-    A new network of the run's kind learns the signs as two classes, under the run's prescription and pool.
+    A new network of the run's kind learns the signs as two classes, under the prescription, p and pool that it used.
     """
-    plain = {"augmentation.flip": "none", "augmentation.scale": 1, "augmentation.shift": 0, "train.label_smoothing": 0}
-    settings = config.override(model.run.config, plain | {"augmentation.cutout": 0, "train.steps": steps})
+    config = copy.deepcopy(trained.config)
+    config.train.steps, config.train.label_smoothing = steps, 0.0
+    config.optimizer.lr_scale = trained.run.config.optimizer.lr_scale  # A student's is for weights that are trained.
+    plain = dataclasses.replace(recipe.build(config, 2, trained.run.normalization), view=View())
     points = held_out.sample(images)
-    points = dataclasses.replace(
-        points, labels=np.random.default_rng(0).integers(0, 2, len(points)), class_names=("-", "+")
-    )
-    pool = None
-    if settings.prescription.share:
-        pool = datasets.universum(sources.open_source(settings.data.universum), settings.data, model.run.class_names)
-    data = datasets.Datasets(model.scorer.frame, points, points, universum=pool)
-    run, curve = dataclasses.replace(model.run, config=settings, class_names=points.class_names), []
-    with Trainer(run, data, meshes.make()) as trainer:
-        for end in console.progress(
-            np.unique(np.linspace(0, steps, _CURVE_POINTS + 1, dtype=int)), desc="Fitting signs"
-        ):
-            trainer.advance_to(int(end))
-            outputs = trainer.scorer.outputs(trainer.variables, trainer.data.train)
-            curve.append(
-                (trainer.step, float(np.mean(np.where(outputs.correct(points), 1, -1) * (2 * outputs.confidence - 1))))
-            )
+    signs = np.random.default_rng(0).integers(0, 2, len(points))
+    points = dataclasses.replace(points, labels=signs, class_names=("-", "+"))
+    data, curve = TrainingSet.of(plain.predictor.frame, points, _prescribed_pool(trained)), []
+    ends = np.unique(np.linspace(0, steps, _CURVE_POINTS + 1, dtype=int)).tolist()
+    with Trainer(plain, data, trained.forward.mesh) as trainer:
+        for end in console.progress(ends, desc="Fitting signs"):
+            trainer.advance_to(end)
+            found = trainer.forward().predictions(points)
+            agreement = np.where(found.correct(points), 1, -1) * (2 * found.confidence - 1)
+            curve.append((end, float(agreement.mean())))
     return curve
 
 
-def measure(model: Model, data: str | None, *, sign_steps: int, sign_images: int) -> dict[str, Any]:
-    run = model.run
-    train, held_out = datasets.training_set(run.config, run.fingerprints["train"]), model.test_set(data)
-    report = {"run": str(model.folder), "method": run.config.prescription.method, "p": run.config.prescription.share}
-    curve = fit_signs(model, held_out, steps=sign_steps, images=sign_images) if sign_steps else []
-    return {**report, **last_layer(model, train, held_out), "sign_fit": curve}
+def measure(trained: TrainedRun, data: str | None, *, sign_steps: int, sign_images: int) -> dict[str, Any]:
+    train, held_out, prescription = trained.training_set(), trained.test_set(data), trained.config.prescription
+    report = {
+        "run": str(trained.folder),
+        "method": trained.run.config.prescription.method,
+        "p": prescription.probability,
+    }
+    curve = fit_signs(trained, held_out, steps=sign_steps, images=sign_images) if sign_steps else []
+    return {**report, **last_layer(trained, train, held_out), "sign_fit": curve}
 
 
 def draw(path: Path, reports: Sequence[dict[str, Any]]) -> None:
     names, curves = [Path(report["run"]).name for report in reports], any(report["sign_fit"] for report in reports)
     titles = {"raw": "Last layer, raw", "over_margin": "Last layer, over the median margin", "gap": "Measured gap, %"}
-    with figures.drawing(path, 1, len(titles) + curves, panel=(3.5, 3.2)) as (row,):
+    with plots.drawing(path, 1, len(titles) + curves, panel=(3.5, 3.2)) as (row,):
         for axes, (field, title) in zip(row, titles.items(), strict=False):
             colours = [f"C{index}" for index in range(len(names))]
             axes.bar(range(len(names)), [report[field] or 0 for report in reports], color=colours)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from upr import figures
+from upr import plots
 from upr.studies.statistics import Cell, grouped
 
 _PANELS = {"train_error": "Training error, %", "test_error": "Test error, %", "gap": "Gap, points"}
@@ -35,7 +35,7 @@ def draw(path: Path, cells: Sequence[Cell], field: str) -> None:
         return [f"{name.rpartition('.')[2]} {value}" for name, value in cell.grid.items() if name != field]
 
     rows, values = grouped(cells, lambda cell: cell.row), sorted({cell.grid[field] for cell in cells})
-    with figures.drawing(path, len(rows), len(_PANELS), panel=(4.0, 3.8)) as panels:
+    with plots.drawing(path, len(rows), len(_PANELS), panel=(4.0, 3.8)) as panels:
         for row, row_panels in zip(rows, panels, strict=True):
             for axes, (figure, title) in zip(row_panels, _PANELS.items(), strict=True):
                 for colour, column in enumerate(grouped(row, lambda cell: cell.column)):

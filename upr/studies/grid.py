@@ -8,12 +8,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from upr import config as configs
-from upr.config import Config
+from upr.config import POOL_FIELDS, SOURCES, Config, call, choose, find, flatten, load_config, override, validated
 from upr.errors import InputError
 
 Overrides = Mapping[str, Any]
-_POOL_FIELDS = (*configs.POOL_FIELDS, "prescription.tau")
+_POOL_FIELDS = (*POOL_FIELDS, "prescription.tau")
 
 
 def methods(*names: str) -> dict[str, Overrides]:
@@ -23,7 +22,7 @@ def methods(*names: str) -> dict[str, Overrides]:
 
 def data_of(config: str) -> dict[str, Any]:
     """A row with the labeled sets and the pool of another config."""
-    flat = configs.flatten(configs.load_config(config))
+    flat = flatten(load_config(config))
     return {name: flat[name] for name in ("data.train", "data.test", "data.universum")}
 
 
@@ -64,8 +63,8 @@ class Trial(NamedTuple):
 
 
 def load(name: str | os.PathLike[str]) -> Sweep:
-    path = configs.find(name, "sweeps")
-    sweep = configs.call(path, "get_sweep")
+    path = find(name, "sweeps")
+    sweep = call(path, "get_sweep")
     if not isinstance(sweep, Sweep):
         raise InputError(f"get_sweep() in {path} returned {type(sweep).__name__}; return a upr.Sweep.")
     return sweep
@@ -76,7 +75,7 @@ def _crossed(fields: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
 
 
 def _check(sweep: Sweep, overrides: Overrides) -> None:
-    configs.choose("The sweep's equal", sweep.equal, ("steps", "labeled"))
+    choose("The sweep's equal", sweep.equal, ("steps", "labeled"))
     for name, values in {"seeds": sweep.seeds, **sweep.grid, **sweep.tune}.items():
         if not (isinstance(values, list | tuple | range) and values and len(set(map(repr, values))) == len(values)):
             raise InputError(f"The sweep's {name} is {values!r}; give a list of different values.")
@@ -88,8 +87,10 @@ def _check(sweep: Sweep, overrides: Overrides) -> None:
     for field in varied:
         if [*varied, *fixed].count(field) > 1:
             raise InputError(f"The sweep varies {field} in two places; keep one.")
-    for field in overrides.keys() & {*varied, *fixed}:
-        raise InputError(f"The sweep varies {field}, so it cannot be overridden; edit a copy of the sweep's file.")
+    if clashes := overrides.keys() & {*varied, *fixed}:
+        raise InputError(
+            f"The sweep varies {min(clashes)}, so it cannot be overridden; edit a copy of the sweep's file."
+        )
 
 
 def _replace_sources(config: Config, stand_ins: Mapping[str, str]) -> Config:
@@ -97,21 +98,19 @@ def _replace_sources(config: Config, stand_ins: Mapping[str, str]) -> Config:
     if not stand_ins:
         return config
     whole = re.compile(rf"(?:^|(?<= \+ ))(?:{'|'.join(map(re.escape, stand_ins))})(?=$|\[| \+ )")
-    flat = configs.flatten(config)
-    return configs.override(
-        config, {name: whole.sub(lambda m: stand_ins[m[0]], flat[name]) for name in configs.SOURCES}
-    )
+    flat = flatten(config)
+    return override(config, {name: whole.sub(lambda m: stand_ins[m[0]], flat[name]) for name in SOURCES})
 
 
 def _settled(config: Config, base: Config, equal: str) -> Config:
     """A run without a pool gets the base's pool settings, so that such runs are recognised as one."""
-    config = configs.validated(config)
-    if not config.prescription.share:
-        flat = configs.flatten(base)
-        return configs.override(config, {name: flat[name] for name in _POOL_FIELDS} | {"prescription.method": "none"})
+    config = validated(config)
+    if not config.prescription.probability:
+        flat = flatten(base)
+        return override(config, {name: flat[name] for name in _POOL_FIELDS} | {"prescription.method": "none"})
     if equal == "labeled":
-        config.train.steps = round(config.train.steps / (1 - config.prescription.share))
-        config.train.halve_every = round(config.train.halve_every / (1 - config.prescription.share))
+        config.train.steps = round(config.train.steps / (1 - config.prescription.probability))
+        config.train.halve_every = round(config.train.halve_every / (1 - config.prescription.probability))
     return config
 
 
@@ -124,30 +123,34 @@ def _folder(*labels: object) -> str:
 def trials(sweep: Sweep, overrides: Overrides, stand_ins: Mapping[str, str]) -> list[Trial]:
     """Seed by seed, so that a sweep that is cut short has whole pairs. `stand_ins` replaces sources by name."""
     _check(sweep, overrides)
-    base = configs.load_config(sweep.config, {**sweep.settings, **overrides, "compare": False})
-    found, folders, replaced = list[Trial](), dict[str, str](), set()
+    base = load_config(sweep.config, {**sweep.settings, **overrides, "compare": False})
+    found: list[Trial] = []
+    folders: dict[str, str] = {}
+    replaced: set[str] = set()
     for seed, row, point, column, tuned in itertools.product(
         sweep.seeds, sweep.rows, _crossed(sweep.grid), sweep.columns, _crossed(sweep.tune)
     ):
-        given = configs.override(base, {**sweep.rows[row], **sweep.columns[column], **point, **tuned, "seed": seed})
+        given = override(base, {**sweep.rows[row], **sweep.columns[column], **point, **tuned, "seed": seed})
         replaced |= {old for old, new in stand_ins.items() if _replace_sources(given, {old: new}) != given}
         config = _replace_sources(_settled(given, base, sweep.equal), stand_ins)
         if sweep.tune and not config.data.validation:
             raise InputError("The sweep tunes settings, but data.validation is empty; give held-out labeled images.")
-        flat = configs.flatten(given)
+        flat = flatten(given)
         point, tuned = ({name: flat[name] for name in fields} for fields in (point, tuned))
-        if not config.prescription.share:
+        if not config.prescription.probability:
             tuned = {name: value for name, value in tuned.items() if name not in _POOL_FIELDS}
         named = (
             f"{name.rpartition('.')[2]} {value}"
             for name, value in (point | tuned).items()
-            if config.prescription.share or name not in _POOL_FIELDS
+            if config.prescription.probability or name not in _POOL_FIELDS
         )
         folder = folders.setdefault(repr(config), _folder(row, column, *named, f"seed {seed}"))
-        if (trial := Trial(str(row), str(column), point, tuned, config, folder)) not in found[
-            -len(_crossed(sweep.tune)) :
-        ]:
+        trial = Trial(str(row), str(column), point, tuned, config, folder)
+        this_cell = found[-len(_crossed(sweep.tune)) :]
+        if trial not in this_cell:  # Without a pool, candidates that differ only in the pool's settings are one.
             found.append(trial)
-    for old in stand_ins.keys() - replaced:
-        raise InputError(f"No run of the sweep reads {old}; name a source as the sweep does, without its slice.")
+    if unread := stand_ins.keys() - replaced:
+        raise InputError(
+            f"No run of the sweep reads {min(unread)}; name a source as the sweep does, without its slice."
+        )
     return found

@@ -9,12 +9,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from upr import files
+from upr import files, migrations
 from upr.errors import InputError
+from upr.runs import folder as run_folder
 from upr.studies.grid import Trial
-from upr.training import run as runs
 
-FORMAT = 1
 INDEX = "sweep.json"
 EQUAL = {
     "steps": "Runs with a pool take no more steps for it, so they see fewer labeled images.",
@@ -44,13 +43,13 @@ def write_index(folder: Path, name: str, equal: str, trials: Sequence[Trial]) ->
         | {"seed": trial.config.seed, "steps": trial.config.train.steps}
         for trial in trials
     ]
-    index = {"format": FORMAT, "sweep": name, "equal": equal, "trials": listed}
+    index = {"format": migrations.current("sweep"), "sweep": name, "equal": equal, "trials": listed}
     if not (folder / INDEX).exists() or files.read_json(folder / INDEX) != index:
         files.write_json(folder / INDEX, index)
 
 
 def _figures(folder: Path, trial: dict[str, Any]) -> dict[str, float]:
-    results = runs.finished(folder / trial["folder"], trial["steps"]) or {}
+    results = run_folder.finished(folder / trial["folder"], trial["steps"]) or {}
     if results.get("resumed_from"):  # It timed only its last part.
         results["seconds"] = None
     return {name: round(results[name], 4) for name in FIGURES if results.get(name) is not None}
@@ -60,8 +59,7 @@ def gather(folder: Path) -> list[Record]:
     if not (folder / INDEX).is_file():
         raise InputError(f"{folder} holds no sweep (there is no {INDEX}); give the folder that `upr sweep` wrote.")
     with files.stored(folder / INDEX):
-        index = files.read_json(folder / INDEX)
-        files.check_format(folder, index["format"], FORMAT)
+        index = migrations.read_json("sweep", folder / INDEX)
         return [
             Record(
                 index["sweep"], index["equal"], figures=_figures(folder, trial), **{n: trial[n] for n in _LABELS[3:]}
@@ -72,7 +70,16 @@ def gather(folder: Path) -> list[Record]:
 
 def write(path: Path, records: Sequence[Record]) -> None:
     rows = (
-        [FORMAT, r.sweep, r.equal, r.row, r.column, json.dumps(r.grid), json.dumps(r.tuned), r.seed]
+        [
+            migrations.current("runs.csv"),
+            r.sweep,
+            r.equal,
+            r.row,
+            r.column,
+            json.dumps(r.grid),
+            json.dumps(r.tuned),
+            r.seed,
+        ]
         + [r.figures.get(name) for name in FIGURES]
         for r in records
     )
@@ -83,7 +90,8 @@ def _parse(cells: dict[str, str]) -> Record:
     sweep, equal, row, column = (files.from_text(cells[name]) for name in _LABELS[1:5])
     grid, tuned = (dict(json.loads(cells[name]).items()) for name in ("grid", "tuned"))
     figures = {name: float(cells[name]) for name in FIGURES if cells[name]}
-    whole = not figures or {"train_error", "test_error", "gap", *["validation_error"] * bool(tuned)} <= figures.keys()
+    needed = {"train_error", "test_error", "gap"} | ({"validation_error"} if tuned else set())
+    whole = not figures or needed <= figures.keys()
     if not (whole and equal in EQUAL and all(map(math.isfinite, figures.values()))):
         raise ValueError("a value is missing or out of range")
     return Record(sweep, equal, row, column, grid, tuned, int(cells["seed"]), figures)
@@ -93,8 +101,7 @@ def read(path: Path) -> list[Record]:
     reader, found = csv.DictReader(io.StringIO(files.read_text(path), newline="")), dict[str, Record]()
     try:
         for cells in reader:
-            files.check_format(path, int(cells["format"]), FORMAT)
-            record = _parse(cells)
+            record = _parse(migrations.lift("runs.csv", cells, path))
             if found.setdefault(repr(dataclasses.replace(record, figures={})), record) is not record:
                 raise ValueError("the same trial is listed twice")
     except InputError:

@@ -116,8 +116,9 @@ def _write(folder: Path, stem: str, found: Sequence[Record]) -> str:
     notes = [
         f"Means over seeds. Differences are in points of test error from {found[0].column}, paired by seed.",
         records.EQUAL[found[0].equal],
-        *[f"{missing} of the {len(found)} trials have not finished, and are left out."] * bool(missing),
     ]
+    if missing:
+        notes.append(f"{missing} of the {len(found)} trials have not finished, and are left out.")
     texts = (f"# {tables.markdown_text(found[0].sweep)}", *map(tables.markdown_text, (verdict(cells), " ".join(notes))))
     page = "\n\n".join(texts) + "\n\n" + "\n".join(map(tables.markdown, both))
     if field := curves.axis(points := curves.rows_as_grid(cells)):

@@ -5,14 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from upr import config as configs
-from upr import console, errors, experiment, files, models, runtime
-from upr.config import Config
+from upr import console, errors, experiment, files, models, recipe, runtime
+from upr.config import Config, override
 from upr.errors import Busy, InputError
+from upr.runs import folder as run_folder
 from upr.studies import grid, records
 from upr.studies.grid import Sweep
-from upr.training import run as runs
-from upr.training import setup
 
 
 class Outcome(NamedTuple):
@@ -24,14 +22,17 @@ class Outcome(NamedTuple):
 
 
 def _distinct(trials: list[grid.Trial]) -> dict[str, Config]:
-    return {trial.folder: setup.checked(trial.config) for trial in trials}
+    return {trial.folder: recipe.checked(trial.config) for trial in trials}
 
 
 def cost(sweep: Sweep, overrides: grid.Overrides, stand_ins: Mapping[str, str]) -> tuple[int, float]:
     """The number of runs, and the FLOPs of their training. Needs no data."""
     jobs = _distinct(grid.trials(sweep, overrides, stand_ins)).values()
     by_network = {(repr(job.model), job.data.size): job for job in jobs}
-    forward = {network: models.operations(job) for network, job in by_network.items()}
+    forward = {
+        network: models.operations(recipe.backbone_of(job, recipe.architecture_of(job)), job.data.size)
+        for network, job in by_network.items()
+    }
     passes = (3 * job.train.steps * job.train.batch_size * forward[repr(job.model), job.data.size] for job in jobs)
     return len(jobs), sum(passes)
 
@@ -55,8 +56,8 @@ def run_sweep(
     trials = grid.trials(sweep, overrides or {}, stand_ins or {})
     jobs = _distinct(trials)
     for place, config in jobs.items():  # A changed sweep is refused before its record is replaced.
-        runs.earlier(folder / place, config)
-    if (folder / runs.RUN).exists():
+        run_folder.find_resumable(folder / place, config)
+    if (folder / run_folder.RUN).exists():
         raise InputError(f"{folder} holds a single run; give the sweep another --workdir.")
     with files.locked(folder, wait=True):
         records.write_index(folder, name, sweep.equal, trials)
@@ -68,7 +69,7 @@ def run_sweep(
         console.say(f"Run {index} of {len(own)}: {place}")
         try:
             # The note is the same for all runs.
-            experiment.train(configs.override(jobs[place], {"note": ""} if index > 1 else {}), folder / place)
+            experiment.train(override(jobs[place], {"note": ""} if index > 1 else {}), folder / place)
             outcome.finished.append(place)
         except Busy:
             outcome.busy.append(place)

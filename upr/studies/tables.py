@@ -46,7 +46,7 @@ def latex(table: Table) -> str:
     parts = [
         rf"\begin{{tabular}}{{l{'r' * (len(table.headers) - 1)}}}",
         r"\toprule",
-        *[spanned + r" \\"] * any(group for group, _ in table.groups),
+        *([spanned + r" \\"] if any(group for group, _ in table.groups) else []),
         line([name for _, names in table.groups for name in names]),
         r"\midrule",
         *map(line, table.rows),

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from scipy import stats
 
-from upr import figures
+from upr import plots
 from upr.errors import InputError
 from upr.theory import bounds, checks
 
@@ -60,7 +60,7 @@ def sharp_factor(p: float, m: int, n: int) -> float:
 def draw_figure1(path: str | os.PathLike[str]) -> None:
     """The paper's asymptotic factor, and the limit of `sharp_factor` at n = `labeled_at_least`."""
     paper, every = np.linspace(0, 0.5, 51), np.linspace(0, 0.85, 86)
-    with figures.drawing(Path(path), panel=(5.6, 3.6)) as ((axes,),):
+    with plots.drawing(Path(path), panel=(5.6, 3.6)) as ((axes,),):
         axes.plot(paper, [asymptotic_factor(p) for p in paper], label="the paper: (2 − p) / (1 − p)², for p ≤ 0.5")
         axes.plot(every, [theorem3_factor(p, tight=True) for p in every], label="sharp: 1 / (1 − p)")
         axes.set(xlabel="p", ylabel="factor for large m", ylim=(0, 8), xlim=(0, 0.85))

@@ -8,9 +8,8 @@ from pathlib import Path
 from tensorboardX import event_file_writer
 from tensorboardX.proto import event_pb2
 
-from upr import files
-from upr import mesh as meshes
-from upr.training.run import LOG, TENSORBOARD
+from upr import distributed, files
+from upr.runs.folder import LOG, TENSORBOARD
 
 Record = dict[str, float]
 
@@ -21,11 +20,10 @@ class Log(contextlib.AbstractContextManager):
     def __init__(self, folder: Path, step: int) -> None:
         self._path, self._board = folder / LOG, None
         with files.stored(self._path):
-            lines = (
-                self._path.read_text().split("\n")[:-1] if step and self._path.exists() else []
-            )  # The last may be cut.
+            text = self._path.read_text() if step and self._path.exists() else ""
+            lines = text.split("\n")[:-1]  # The last may be cut short.
             self.records: list[Record] = [record for record in map(json.loads, lines) if record["step"] <= step]
-        if meshes.is_leader():
+        if distributed.is_leader():
             with files.replacing(self._path) as temporary:
                 temporary.write_text("".join(json.dumps(record) + "\n" for record in self.records))
             (folder / TENSORBOARD).mkdir(exist_ok=True)

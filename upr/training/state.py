@@ -1,6 +1,8 @@
 """Everything that training changes, and how it starts."""
 
+import dataclasses
 import os
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -9,72 +11,75 @@ import numpy as np
 import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from upr import mesh as meshes
-from upr import models
-from upr.config import Config
-from upr.data.datasets import Datasets
-from upr.data.images import Frame
-from upr.data.plan import Stream, key_for
-from upr.data.views import Moments
+from upr import distributed
+from upr.composer import Position
+from upr.data.source import Source
 from upr.errors import InputError
-from upr.models import fastnet, resnet
-from upr.models.base import Network
+from upr.forward import Predictor
+from upr.plan import Stream, key_for
+from upr.recipe import Recipe
+
+_CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
-class State(NamedTuple):
-    step: jax.Array
-    universum_seen: jax.Array
+class TrainState(NamedTuple):
+    position: Position
     variables: Any  # Flax collections: params, and batch_stats if the network has any.
-    optimizer: Any
+    opt_state: Any
+    ema: Any = None  # The moving average of `variables`, if the recipe has one.
 
 
-def _draw(network: Network, side: int, seed: jax.Array | int) -> Any:
+def _init(predictor: Predictor, seed: jax.Array | int) -> Any:
     # The parameters do not depend on the kind of convolution, and the native one is quickest to trace.
-    return network.clone(native=True).init(key_for(seed, Stream.WEIGHTS), jnp.zeros((1, side, side, 3)))
+    network, size = predictor.network.with_backbone(native=True), predictor.frame.side
+    return network.init(key_for(seed, Stream.WEIGHTS), jnp.zeros((1, size, size, 3)))
 
 
-def variable_shapes(network: Network, side: int) -> Any:
-    return jax.eval_shape(lambda: _draw(network, side, 0))
+def variable_shapes(predictor: Predictor) -> Any:
+    return jax.eval_shape(lambda: _init(predictor, 0))
 
 
-def weights_place(config: Config) -> str:
-    """Where the pretrained weights are; empty if the network starts from scratch."""
-    return config.model.weights or getattr(models.NETWORKS[config.model.name], "hub_name", "")
-
-
-def initial_variables(config: Config, network: Network, data: Datasets, moments: Moments) -> Any:
+def initial_variables(recipe: Recipe, labeled: Source) -> Any:
     """The same on every host."""
-    side = config.data.size
-    if place := weights_place(config):
-        return resnet.pretrained(variable_shapes(network, side), place)
-    variables = jax.jit(lambda seed: _draw(network, side, seed))(np.uint32(config.seed))
-    if isinstance(network, fastnet.FastNet):
-        images = data.train.sample(max(16, 2**20 // side**2)).pixels(Frame(side)).canvas
-        variables["params"]["whiten"]["kernel"] = fastnet.whitening_kernel((images - moments.mean) / moments.deviation)
+    predictor, architecture = recipe.predictor, recipe.architecture
+    if architecture.pretrained:
+        return architecture.pretrained.load(recipe.weights, variable_shapes(predictor))
+    variables = jax.jit(lambda seed: _init(predictor, seed))(np.uint32(recipe.seed))
+    if architecture.init_from_data:
+        size = predictor.frame.side
+        images = (
+            labeled.sample(max(16, 2**20 // size**2)).pixels(dataclasses.replace(predictor.frame, max_aspect=1)).canvas
+        )
+        architecture.init_from_data(variables["params"], predictor.normalization.apply(images / 255))
     return variables
 
 
-def _start(variables: Any, optimizer: optax.GradientTransformation) -> State:
+def first_state(variables: Any, optimizer: optax.GradientTransformation, *, ema: bool) -> TrainState:
     zero = jnp.zeros((), jnp.int32)
-    return State(zero, zero, variables, optimizer.init(variables["params"]))
+    return TrainState(Position(zero, zero), variables, optimizer.init(variables["params"]), variables if ema else None)
 
 
-def start(variables: Any, optimizer: optax.GradientTransformation, mesh: Mesh) -> State:
+def start(variables: Any, optimizer: optax.GradientTransformation, mesh: Mesh, *, ema: bool) -> TrainState:
     """Consumes `variables`."""
     replicated = NamedSharding(mesh, PartitionSpec())
-    begin = jax.jit(lambda variables: _start(variables, optimizer), out_shardings=replicated, donate_argnums=0)
-    return begin(meshes.replicate(variables, mesh))
+    begin = jax.jit(lambda each: first_state(each, optimizer, ema=ema), out_shardings=replicated, donate_argnums=0)
+    return begin(distributed.replicate(variables, mesh))
 
 
-def shapes(network: Network, side: int, optimizer: optax.GradientTransformation) -> State:
-    return jax.eval_shape(lambda: _start(_draw(network, side, 0), optimizer))
+def _host_memory() -> int:
+    """A container or a scheduler may grant less than the machine has."""
+    whole = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    limit = _CGROUP_LIMIT.read_text().strip() if _CGROUP_LIMIT.exists() else ""
+    return min(whole, int(limit)) if limit.isdecimal() else whole
 
 
-def check_fits(state: State, mesh: Mesh) -> None:
+def check_fits(state: TrainState, mesh: Mesh) -> None:
     """Linux grants each layer's memory in turn and then kills the process, so the sum is checked first."""
-    needed = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves((state, state.variables["params"])))
-    shared = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // len(mesh.local_devices)
-    if needed > (memory := (mesh.local_devices[0].memory_stats() or {}).get("bytes_limit", shared)):
+    gradients = state.variables["params"]
+    needed = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves((state, gradients)))
+    statistics = mesh.local_devices[0].memory_stats() or {}
+    memory = statistics.get("bytes_limit", _host_memory() // len(mesh.local_devices))
+    if needed > memory:
         raise InputError(
             f"The weights, their gradients and the optimiser need {needed / 2**30:,.1f} GiB, and a device has "
             f"{memory / 2**30:,.1f}; lower model.width."

@@ -1,84 +1,102 @@
 """The train step: compose a batch, take one gradient, update. One program serves any number of devices and hosts."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax.sharding import Mesh, PartitionSpec
 
-from upr import losses, runtime
+from upr import runtime, trees
+from upr.composer import Composer, Pools
 from upr.data import feeds
-from upr.data.composer import Composer, Pools
-from upr.data.images import Pixels
-from upr.data.plan import Stream, key_for
-from upr.mesh import AXIS
-from upr.models.base import Network
-from upr.training.state import State
+from upr.distributed import AXIS
+from upr.models.layers import SHARED_KEY
+from upr.models.network import Network, over_whole_batch
+from upr.objectives import Objective, Output
+from upr.optim import Optimizer
+from upr.pixels import Pixels
+from upr.plan import Stream, key_for
+from upr.training.state import TrainState
+
+Metrics = dict[str, jax.Array]  # Means over a step's slots: loss, labeled, mistakes, and the objective's own.
 
 
-class Sums(NamedTuple):
-    """Over the slots of some steps."""
+def _apply(network: Network, variables: Any, inputs: dict[str, jax.Array], key: jax.Array) -> tuple[dict, Any]:
+    """Each view's output, and the changed collections. All share one pass, or batch norm could tell them apart."""
+    stacked = jnp.stack(list(inputs.values()), axis=1)
+    rngs = {SHARED_KEY: key, "dropout": jax.random.fold_in(key, jax.lax.axis_index(AXIS))}
+    mutable = [name for name in variables if name != "params"]
+    with over_whole_batch(AXIS):
+        output, changed = network.apply(
+            variables, jax.lax.collapse(stacked, 0, 2), train=True, rngs=rngs, mutable=mutable
+        )
+    return {name: trees.take(output, slice(index, None, len(inputs))) for index, name in enumerate(inputs)}, changed
 
-    loss: Any
-    labeled: Any
-    mistakes: Any  # Among the labeled slots.
+
+def _agreed(value: jax.Array) -> jax.Array:
+    """Whatever a module keeps must be the same on every device, or a checkpoint would mix their copies."""
+    return jax.lax.pmean(value, AXIS) if jnp.issubdtype(value.dtype, jnp.floating) else jax.lax.pmax(value, AXIS)
 
 
-def make_step(
+def _averaged(ema: Any, variables: Any, step: jax.Array, decay: float) -> Any:
+    weight = (1 - decay) / (1 - decay ** (step + 1))  # Debiased: the initial weights have no part in it.
+    return jax.tree.map(lambda old, new: (old + weight * (new - old)).astype(old.dtype), ema, variables)
+
+
+def make_train_step(
     network: Network,
-    prescription: losses.Prescription,
-    optimizer: optax.GradientTransformation,
+    objective: Objective,
+    optimizer: Optimizer,
     composer: Composer,
     mesh: Mesh,
     *,
-    label_smoothing: float = 0.0,
-    capacity: int = 1,
-) -> Callable[[State, Pools, Pixels | None, Any], tuple[State, Sums]]:
-    """`step(state, pools, streamed, count)` takes `count` ≤ `capacity` steps in one dispatch, and consumes `state`."""
-    k, per_device = composer.classes, composer.batch_size // mesh.size
+    ema_decay: float = 0.0,
+    steps_per_call: int = 1,
+) -> Callable[[TrainState, Pools, Pixels | None, Any], tuple[TrainState, Metrics]]:
+    """`(state, pools, streamed, count)` takes up to `steps_per_call` steps, consumes `state`, and sums the metrics."""
+    tx, per_device = optimizer.build(), composer.batch_size // mesh.size
 
-    def loss_of(logits: jax.Array, labels: jax.Array) -> jax.Array:
-        loss = prescription.loss(logits, labels)
-        return loss + label_smoothing * losses.smoothing(logits[:, :k], labels) if label_smoothing else loss
+    def train_step(state: TrainState, pools: Pools, streamed: Pixels | None) -> tuple[TrainState, Metrics]:
+        step, slots = state.position.step, jax.lax.axis_index(AXIS) * per_device + jnp.arange(per_device)
+        batch, position = composer.next_batch(pools, state.position, slots, streamed)
 
-    def one_step(state: State, pools: Pools, streamed: Pixels | None) -> tuple[State, Sums]:
-        slots = jax.lax.axis_index(AXIS) * per_device + jnp.arange(per_device)
-        inputs, labels = composer.compose(pools, state.step, state.universum_seen, slots, streamed)
-
-        def mean_loss(params: Any) -> tuple[jax.Array, tuple[Any, Sums]]:
-            # Both pools share one forward pass, or batch norm could tell them apart.
-            rngs = {"dropout": key_for(pools.seed, Stream.DROPOUT, state.step)}
+        def loss_fn(params: Any) -> tuple[jax.Array, tuple[Any, Metrics]]:
             variables = {**state.variables, "params": params}
-            logits, changed = network.apply(variables, inputs, train=True, rngs=rngs, mutable=["batch_stats"])
-            if pools.soft is None:
-                loss = loss_of(logits, labels)
-            else:
-                classes, weights = composer.soft_labels(pools, state.step, state.universum_seen, slots)
-                loss = jnp.sum(weights * jax.vmap(loss_of, (None, 1), 1)(logits, classes), axis=1)
-            mistakes = (labels < k) & (logits[:, :k].argmax(axis=-1) != labels)
-            return loss.mean(), (changed, Sums(loss.sum(), jnp.sum(labels < k), mistakes.sum()))
+            outputs, changed = _apply(network, variables, batch.inputs, key_for(pools.seed, Stream.DROPOUT, step))
+            loss, metrics = objective.loss_fn(outputs, batch, step)
+            main: Output = outputs["main"]
+            wrong = main.logits[:, : composer.num_classes].argmax(axis=-1) != batch.labels
+            metrics = {**metrics, "loss": loss, "labeled": ~batch.universum, "mistakes": wrong & ~batch.universum}
+            means = {name: jnp.mean(value, dtype=jnp.float32) for name, value in metrics.items()}
+            return means["loss"], (changed, means)
 
         params = state.variables["params"]
-        gradients, (changed, sums) = jax.grad(mean_loss, has_aux=True)(params)
-        updates, optimizer_state = optimizer.update(jax.lax.pmean(gradients, AXIS), state.optimizer, params)
-        variables = {**state.variables, **changed, "params": optax.apply_updates(params, updates)}
-        sums = jax.lax.psum(sums, AXIS)
-        universum_seen = state.universum_seen + composer.batch_size - sums.labeled
-        return State(state.step + 1, universum_seen, variables, optimizer_state), sums
+        gradients, (changed, metrics) = jax.grad(loss_fn, has_aux=True)(params)
+        updates, opt_state = tx.update(jax.lax.pmean(gradients, AXIS), state.opt_state, params)
+        variables = {**jax.tree.map(_agreed, changed), "params": optax.apply_updates(params, updates)}
+        ema = _averaged(state.ema, variables, step, ema_decay) if ema_decay else None
+        return TrainState(position, variables, opt_state, ema), jax.lax.pmean(metrics, AXIS)
 
-    def steps(state: State, pools: Pools, streamed: Pixels | None, count: jax.Array) -> tuple[State, Sums]:
-        def advance(index: Any, carry: tuple[State, Sums]) -> tuple[State, Sums]:
-            state, sums = one_step(carry[0], pools, streamed and streamed.take(index))
-            return state, jax.tree.map(jnp.add, carry[1], sums)
+    def train_steps(
+        state: TrainState, pools: Pools, streamed: Pixels | None, count: jax.Array
+    ) -> tuple[TrainState, Any]:
+        traced_once = jax.jit(train_step)
 
-        carry = (state, Sums(jnp.float32(0), jnp.int32(0), jnp.int32(0)))
-        return advance(0, carry) if capacity == 1 else jax.lax.fori_loop(0, count, advance, carry)
+        def advance(index: Any, carry: tuple[TrainState, Metrics]) -> tuple[TrainState, Metrics]:
+            state, metrics = traced_once(carry[0], pools, streamed and streamed.take(index))
+            return state, jax.tree.map(jnp.add, carry[1], metrics)
+
+        first = streamed and streamed.take(0)
+        if steps_per_call == 1:
+            return train_step(state, pools, first)
+        _, shapes = jax.eval_shape(traced_once, state, pools, first)
+        return jax.lax.fori_loop(0, count, advance, (state, jax.tree.map(jnp.zeros_like, shapes)))
 
     whole = PartitionSpec()
     # With check_vma on, JAX would sum the gradients itself, and the pmean above would leave them too large.
     mapped = jax.shard_map(
-        steps, mesh=mesh, in_specs=(whole, whole, feeds.STREAMED, whole), out_specs=whole, check_vma=False
+        train_steps, mesh=mesh, in_specs=(whole, whole, feeds.STREAMED, whole), out_specs=whole, check_vma=False
     )
     return runtime.jit(mapped, donate_argnums=0)

@@ -1,8 +1,7 @@
-"""One run's parts, put together: network, optimiser, composer, feed and the compiled step."""
+"""A recipe and its data, put together: the state, the feed and the compiled step."""
 
 import contextlib
 import functools
-import json
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
@@ -11,101 +10,126 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from upr import config as configs
-from upr import console, models, runtime
-from upr import mesh as meshes
-from upr.config import Config
+from upr import console, distributed, trees
+from upr.composer import Position
 from upr.data import feeds
-from upr.data.composer import Composer
-from upr.data.datasets import Datasets
-from upr.data.views import Moments
-from upr.training import checkpoints, optimizers, setup
-from upr.training import state as states
-from upr.training.run import Run
-from upr.training.scoring import Scorer
-from upr.training.step import Sums, make_step
+from upr.data.feeds import TrainingSet
+from upr.forward import Forward
+from upr.recipe import Recipe
+from upr.runs import checkpoints
+from upr.training import state as train_state
+from upr.training.state import TrainState
+from upr.training.step import Metrics, make_train_step
 
-
-@functools.lru_cache(maxsize=4)
-def _compiled(
-    shape: str, class_names: tuple[str, ...], moments: Moments, mesh: Mesh, _definitions: object
-) -> tuple[Composer, Any, Scorer]:
-    """Kept for the next run, which in a sweep often differs only in what `_shape` leaves out.
-
-    The last argument is only a key: a notebook may define a name anew between runs.
-    """
-    config, classes = configs.override(Config(), json.loads(shape)), len(class_names)
-    network = models.build(config, classes)
-    composer = Composer(config.train.batch_size, classes, config.data.size, moments, config.augmentation)
-    options: dict[str, Any] = {"label_smoothing": config.train.label_smoothing, "capacity": _capacity(config)}
-    optimizer = optimizers.OPTIMIZERS[network.optimizer](config)
-    step = make_step(network, models.prescription_of(config), optimizer, composer, mesh, **options)
-    return composer, step, Scorer(Run(config, class_names, moments, {}))
-
-
-def _shape(config: Config) -> str:
-    """The settings that the compiled programs may depend on."""
-    free = ("seed", "note", *configs.POOL_FIELDS, *configs.SOURCES)
-    return json.dumps({name: value for name, value in configs.flatten(config).items() if name not in free})
-
-
-def _capacity(config: Config) -> int:
-    """A dispatch costs an accelerator as much as a small step does."""
-    return config.train.steps_per_call or (1 if runtime.on_cpu() else 10)
+# In a sweep, the next run often differs only in its seed, p or pool, which are arguments of the step.
+_make_train_step_once = functools.lru_cache(maxsize=4)(make_train_step)
 
 
 class Trainer(contextlib.AbstractContextManager):
-    """Starts from the checkpoint in `folder`, or else from the variables `first`, or else anew. `advance` trains."""
+    """Starts from the checkpoint in `folder`, or else from `initial` variables, or else anew. `advance` trains."""
 
-    def __init__(self, run: Run, data: Datasets, mesh: Mesh, folder: Path | None = None, *, first: Any = None) -> None:
-        config, classes = run.config, len(run.class_names)
-        data = setup.with_features(run, data)
-        self.run, self.data, self.mesh, self.capacity = run, data, mesh, _capacity(config)
-        self.composer, self._step, self.scorer = _compiled(
-            _shape(config), run.class_names, run.moments, mesh, models.definitions(config)
-        )
-        network = models.build(config, classes)
-        optimizer = optimizers.OPTIMIZERS[network.optimizer](config)
-        shapes = states.shapes(network, config.data.size, optimizer)
-        states.check_fits(shapes, mesh)
-        resumed = folder and checkpoints.resume(folder, shapes, mesh)
-        self.state = resumed or states.start(
-            first or states.initial_variables(config, network, data, run.moments), optimizer, mesh
-        )
-        self.step = self.resumed_from = int(meshes.local(self.state.step))
-
-        pools = feeds.make_pools(config, data)
-        self.host_pools, self.pools = pools._replace(table=None), meshes.replicate(pools, mesh)
+    def __init__(
+        self, recipe: Recipe, data: TrainingSet, mesh: Mesh, folder: Path | None = None, *, initial: Any = None
+    ) -> None:
+        self.recipe, self.data, self.mesh, self.composer = recipe, data, mesh, recipe.composer
+        self._shapes = train_state.variable_shapes(recipe.predictor)
+        self._fixed: Any = {}  # Variables that are saved with the state, but are no part of it.
         self._stream: Generator | None = None
-        if pools.table is None:
-            console.say("The images do not fit in data.resident_gib on a device, so they are streamed.")
-            steps, slots = range(self.step, config.train.steps), meshes.own_slots(mesh, config.train.batch_size)
-            self._stream = feeds.host_batches(self.composer, self.host_pools, data, steps, self.universum_seen, slots)
 
-    @property
-    def variables(self) -> Any:
-        """As `scorer` takes them; valid until the next `advance`."""
-        return self.scorer.place(self.state.variables)
+        def first_variables() -> Any:
+            return initial or train_state.initial_variables(recipe, data.labeled)
+
+        network, optimizer = recipe.predictor.network, recipe.optimizer.build()
+        has_ema = recipe.ema_decay > 0
+        shapes = jax.eval_shape(
+            lambda v: train_state.first_state(self._trained(v), optimizer, ema=has_ema), self._shapes
+        )
+        train_state.check_fits(shapes, mesh)
+        saved = folder and checkpoints.resume(folder, self._stored_form(shapes, self._shapes))
+        variables = saved["variables"] if saved else first_variables()
+        if recipe.predictor.frozen:  # The head alone trains, on a table of features.
+            self._fixed, network = variables, network.clone(backbone=None)
+            forward = Forward(recipe.predictor, variables, mesh)
+            table = np.concatenate([forward.outputs(source).features for source in data.sources])
+        else:
+            table = self._resident_images()
+        if saved:
+            self.state = distributed.replicate(self._from_stored_form(saved, shapes), mesh)
+        else:
+            self.state = train_state.start(self._trained(variables), optimizer, mesh, ema=has_ema)
+        self.step = self.resumed_from = int(distributed.local(self.state.position.step))
+
+        self._train_step = (_make_train_step_once if recipe.reusable else make_train_step)(
+            network.with_backbone(dtype=recipe.dtype),
+            recipe.objective,
+            recipe.optimizer,
+            self.composer,
+            mesh,
+            ema_decay=recipe.ema_decay,
+            steps_per_call=recipe.steps_per_call,
+        )
+        self.host_pools = data.pools(seed=recipe.seed, p=recipe.p)
+        self.pools = distributed.replicate(self.host_pools._replace(table=table), mesh)
+        if table is None:
+            console.say("The images do not fit in data.resident_gib on a device, so they are streamed.")
+            slots, position = distributed.own_slots(mesh, recipe.batch_size), Position(self.step, self.universum_seen)
+            self._stream = feeds.host_batches(self.composer, self.host_pools, data, position, recipe.steps, slots)
+
+    def _resident_images(self) -> Any:
+        sources, frame = self.data.sources, self.data.frame
+        if sum(map(len, sources)) * frame.bytes > self.recipe.resident_gib * 2**30:
+            return None
+        return trees.concatenate(source.pixels(frame) for source in sources)
+
+    def _trained(self, variables: Any) -> Any:
+        return {"params": {"head": variables["params"]["head"]}} if self.recipe.predictor.frozen else variables
+
+    def _stored_form(self, state: TrainState, fixed: Any) -> dict[str, Any]:
+        """`variables` are those to predict with. Optax's classes stay out, so that their names may change."""
+        newest = state.ema or state.variables
+        variables = {**fixed, **newest, "params": fixed.get("params", {}) | newest["params"]}
+        progress = {**state.position._asdict(), "optimizer": jax.tree.leaves(state.opt_state)}
+        if state.ema:
+            progress["before_averaging"] = state.variables
+        return {"variables": variables, "progress": progress}
+
+    def _from_stored_form(self, saved: dict[str, Any], shapes: TrainState) -> TrainState:
+        progress, variables = saved["progress"], self._trained(saved["variables"])
+        position = Position(progress["step"], progress["universum_seen"])
+        opt_state = jax.tree.unflatten(jax.tree.structure(shapes.opt_state), progress["optimizer"])
+        if shapes.ema:
+            return TrainState(position, progress["before_averaging"], opt_state, ema=variables)
+        return TrainState(position, variables, opt_state)
+
+    def checkpoint(self) -> dict[str, Any]:
+        """Valid until the next `advance`."""
+        return self._stored_form(self.state, distributed.replicate(self._fixed, self.mesh))
+
+    def forward(self) -> Forward:
+        """The network as it is now. Valid until the next `advance`."""
+        return Forward(self.recipe.predictor, self.checkpoint()["variables"], self.mesh)
 
     @property
     def universum_seen(self) -> int:
-        return int(meshes.local(self.state.universum_seen))
+        return int(distributed.local(self.state.position.universum_seen))
 
     @property
     def parameters(self) -> int:
-        return sum(leaf.size for leaf in jax.tree.leaves(self.state.variables["params"]))
+        return sum(leaf.size for leaf in jax.tree.leaves(self._shapes["params"]))
 
-    def advance(self, count: int) -> Sums:
-        """Dispatches `count` ≤ `capacity` steps, and does not wait for them."""
-        streamed = feeds.to_devices(self._stream, count, self.capacity, self.mesh) if self._stream else None
-        self.state, sums = self._step(self.state, self.pools, streamed, np.int32(count))
+    def advance(self, count: int) -> Metrics:
+        """Dispatches `count` ≤ `steps_per_call` steps, and does not wait for them."""
+        streamed = (
+            feeds.to_devices(self._stream, count, self.recipe.steps_per_call, self.mesh) if self._stream else None
+        )
+        self.state, metrics = self._train_step(self.state, self.pools, streamed, np.int32(count))
         self.step += count
-        return sums
+        return metrics
 
     def advance_to(self, step: int) -> None:
         """Trains without logs or checkpoints."""
         while self.step < step:
-            jax.block_until_ready(self.advance(min(self.capacity, step - self.step)))
+            jax.block_until_ready(self.advance(min(self.recipe.steps_per_call, step - self.step)))
 
     def __exit__(self, *_: object) -> None:
         if self._stream:

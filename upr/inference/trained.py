@@ -1,0 +1,84 @@
+"""A trained run: its weights and threshold, and its data."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from upr import console, files, recipe, user_code
+from upr.config import Config, Data
+from upr.data import datasets, labels
+from upr.data.source import Source
+from upr.errors import InputError
+from upr.forward import FittedScores, Forward
+from upr.inference.threshold import Threshold
+from upr.runs import checkpoints
+from upr.runs import folder as run_folder
+from upr.scores import SCORES, Score
+from upr.training import state
+
+_FIT_IMAGES = 50_000
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainedRun:
+    """`config` has the settings that were used, and `run.config` those that were asked for."""
+
+    folder: Path
+    run: run_folder.Run
+    config: Config
+    forward: Forward
+    step: int
+    threshold: Threshold | None
+
+    @property
+    def data(self) -> Data:
+        return self.config.data
+
+    def test_set(self, spec: str | None = None) -> Source:
+        """Labeled images to measure on; the run's own by default."""
+        if spec:
+            return datasets.labeled(spec, self.data, self.run.class_names)
+        return datasets.test_set(self.data, self.run.class_names, self.run.fingerprints["test"])
+
+    def training_set(self) -> Source:
+        return datasets.training_set(self.data, self.config.prescription.keep, self.run.fingerprints["train"])
+
+    def image_hashes(self) -> np.ndarray:
+        """Of the images that it trained on."""
+        with files.stored(self.folder / run_folder.TRAINED):
+            return np.load(self.folder / run_folder.TRAINED)
+
+    def fitted_scores(self, names: Sequence[str]) -> FittedScores:
+        """A score that has a `fit` gets the labeled training images, so those must still be in place."""
+        scores = {name: user_code.lookup("The score", name, SCORES) for name in names}
+        for name, score in scores.items():
+            if not isinstance(score, Score):
+                raise InputError(f"{name} is a {type(score).__name__}; give a upr.scores.Score.")
+        if any(score.fit for score in scores.values()):
+            images = self.training_set().sample(_FIT_IMAGES)
+            reference = jax.device_put((self.forward.outputs(images), labels.of(images)))
+        return {
+            name.rpartition(":")[2]: jax.tree_util.Partial(score.score, score.fit and score.fit(*reference))
+            for name, score in scores.items()
+        }
+
+
+def restore(folder: Path, mesh: Mesh, *, trust_code: bool) -> TrainedRun:
+    run = run_folder.read(folder)
+    config = run_folder.config_used(folder, run, trust_code=trust_code)
+    predictor = recipe.predictor(config, len(run.class_names), run.normalization)
+    step, variables = checkpoints.restore_variables(folder, state.variable_shapes(predictor)) or (0, None)
+    if step < config.train.steps and run_folder.finished(folder, config.train.steps):
+        raise InputError(
+            f"The last checkpoint of {folder} is lost or damaged; restore it from a copy, or run the training command "
+            "again, which makes it anew."
+        )
+    if not variables:
+        raise InputError(f"{folder} has no intact checkpoint; run the training command until it saves one.")
+    if step < config.train.steps:
+        console.say(f"This run is unfinished; using its checkpoint of step {step} of {config.train.steps}.")
+    return TrainedRun(folder, run, config, Forward(predictor, variables, mesh), step, Threshold.read(folder, step))

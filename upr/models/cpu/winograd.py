@@ -1,0 +1,43 @@
+"""The constant matrices of Winograd's minimal filtering (Lavin and Gray, 2016), by Toom-Cook interpolation."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+# With up to six of these (infinity included), the image transforms are exact in bfloat16.
+_POINTS = (0.0, 1.0, -1.0, 2.0, -0.5, -2.0, 0.5)
+
+
+class Transforms(NamedTuple):
+    """A bilinear algorithm for one tile: `outputs @ ((kernel @ w) * (inputs @ x))` correlates x with w."""
+
+    inputs: np.ndarray
+    kernel: np.ndarray
+    outputs: np.ndarray
+
+    def squared(self) -> "Transforms":
+        """The same algorithm along both axes of a flattened square tile."""
+        return Transforms(*(np.kron(matrix, matrix) for matrix in self))
+
+
+@functools.cache
+def minimal(tile: int, kernel_size: int) -> Transforms:
+    """F(tile, kernel_size) on one axis: `tile` outputs from `tile + kernel_size - 1` inputs and products."""
+    span = tile + kernel_size - 1
+
+    def evaluate(terms: int) -> np.ndarray:
+        return np.vstack([np.vander(_POINTS[: span - 1], terms, increasing=True), np.eye(terms)[-1]])
+
+    inputs = np.linalg.inv(evaluate(span)).T
+    # Monic rows hold only short binary fractions; the kernel, transformed in float32, takes the divisions.
+    leading = np.array([row[np.abs(row) > 1e-9][-1] for row in inputs])[:, None]
+    return Transforms(np.round(inputs / leading, 9), evaluate(kernel_size) * leading, evaluate(tile).T)
+
+
+# A kernel of three on a padded map of two pixels. Its outer inputs are zeros, so three products are enough.
+PADDED_PAIR = Transforms(
+    inputs=np.array([[0.0, 1, 0, 0], [0, 1, 1, 0], [0, 0, 1, 0]]),
+    kernel=np.array([[1.0, -1, 0], [0, 1, 0], [0, -1, 1]]),
+    outputs=np.array([[0.0, 1, 1], [1, 1, 0]]),
+)
