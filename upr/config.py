@@ -28,6 +28,7 @@ class Data:
     unknown: str = ""
     size: int = 32
     max_aspect: float = 1.0
+    fit: str = "crop"
     holdout: float = 0.15
     universum_limit: int = 0
     exclude: str = ""

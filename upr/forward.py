@@ -120,7 +120,8 @@ class Forward:
         self.variables = distributed.replicate(distributed.local(variables), self.mesh)
         compiled = (_compile_once if predictor.reusable else _compile)(predictor, self.mesh)
         self._output, self._head_output, self._probabilities_and_scores = compiled
-        self._cache = FeatureCache.of(predictor.frame, predictor.normalization, variables) if predictor.frozen else None
+        description = repr((predictor.network.backbone, predictor.frame.side, predictor.normalization))
+        self._cache = FeatureCache.of(description, self.variables) if predictor.frozen else None
         pixels_at_once = 2**17 if runtime.on_cpu() else 2**20
         self.batch_size = self.mesh.size * max(16, pixels_at_once // predictor.frame.side**2)
 

@@ -173,7 +173,7 @@ def _predictor(
     backbone, model = backbone_of(config, architecture), config.model
     network = Network(backbone, k + objective.extra_outputs, architecture.head, model.dropout, architecture.shipped)
     return Predictor(
-        network.with_backbone(dtype=jnp.float32),
+        network.with_backbone(dtype=getattr(jnp, config.train.precision) if architecture.rounds_safely else jnp.float32),
         num_classes=k,
         frame=datasets.frame_of(config.data),
         normalization=normalization,
@@ -218,6 +218,7 @@ def build(config: Config, num_classes: int, normalization: Normalization) -> Rec
 def checked(config: Config, num_devices: int = 1) -> Config:
     """A copy with typed fields. Refuses everything that can be refused without the data."""
     config = validated(config)
+    choose("data.fit", config.data.fit, ("crop", "squash"))
     choose("test_views", config.test_views, augment.TEST_VIEWS)
     recipe, model, size = build(config, 2, Normalization((), ())), config.model, config.train.batch_size
     architecture = recipe.architecture

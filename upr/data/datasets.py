@@ -36,7 +36,7 @@ class Datasets:
 
 
 def frame_of(data: Data) -> Frame:
-    return Frame(data.size, data.max_aspect)
+    return Frame(data.size, data.max_aspect, squash=data.fit == "squash")
 
 
 def ready(source: Source, data: Data) -> Source:

@@ -23,8 +23,9 @@ class FeatureCache:
     path: Path
 
     @classmethod
-    def of(cls, frame: Frame, normalization: Normalization, variables: Any) -> "FeatureCache":
-        digest = hashlib.sha256(repr((frame.side, normalization)).encode())
+    def of(cls, description: str, variables: Any) -> "FeatureCache":
+        """`description` says all that decides the features, but for the weights and the pixels."""
+        digest = hashlib.sha256(description.encode())
         for keys, leaf in jax.tree.leaves_with_path(variables):
             if keys[1].key != "head":
                 digest.update(np.ascontiguousarray(leaf).view(np.uint8).data)

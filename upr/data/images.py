@@ -27,10 +27,11 @@ class Unreadable(Exception):
 
 @dataclasses.dataclass(frozen=True)
 class Frame:
-    """Images get this short side and keep their aspect ratio; what is beyond `max_aspect` is cut from both ends."""
+    """Images get this short side and keep their aspect ratio up to `max_aspect`. Longer ones are cut, or squashed."""
 
     side: int
     max_aspect: float = 1.0
+    squash: bool = False
 
     @property
     def length(self) -> int:
@@ -56,10 +57,11 @@ class Frame:
     def _resize(self, image: Image.Image) -> np.ndarray:
         short = min(image.size)
         size = [min(round(extent * self.side / short), self.length) for extent in image.size]
-        kept = [min(extent, round(short * self.length / self.side)) for extent in image.size]
+        longest = max(image.size) if self.squash else round(short * self.length / self.side)
+        kept = [min(extent, longest) for extent in image.size]
         left, top = ((extent - part) // 2 for extent, part in zip(image.size, kept, strict=True))
         # The paper averages areas; Pillow's box filter does that only for a whole factor.
-        method = Image.Resampling.BOX if short % self.side == 0 else Image.Resampling.BICUBIC
+        method = Image.Resampling.BOX if short % self.side == 0 and not self.squash else Image.Resampling.BICUBIC
         return np.asarray(image.resize((size[0], size[1]), method, (left, top, left + kept[0], top + kept[1])))
 
 

@@ -45,7 +45,7 @@ def _fit(images: jax.Array, frame: Frame) -> Pixels:
 
 def serialize(trained: TrainedRun) -> bytes:
     names, threshold, predictor = trained.run.class_names, trained.threshold, trained.forward.predictor
-    predictor = dataclasses.replace(predictor, network=predictor.network.with_backbone(native=True))
+    predictor = dataclasses.replace(predictor, network=predictor.network.with_backbone(native=True, dtype=jnp.float32))
     variables = jax.device_get(trained.forward.variables)
     about = {"format": FORMAT, "labels": [*names, NONE_OF_THE_ABOVE], "threshold": threshold and threshold.value}
 

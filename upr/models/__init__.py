@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from upr.models import fastnet, network, paper, resnet
+from upr.models import fastnet, network, paper, resnet, vit
 from upr.models.pretrained import Pretrained
 
 
@@ -23,6 +23,7 @@ class Architecture:
         backbone: a Flax module's class. It gets `model.options` as keywords.
         shipped: whether it takes `model.width` and `model.dropout`, and its layers lie beside the head.
         optimizer, backbone_lr_scale: defaults, which a config can override.
+        rounds_safely: whether it may also predict in `train.precision`, since an image's batch does not matter then.
         fixed: layers that no optimiser changes.
         init_from_data: changes new parameters in place, given some normalised training images.
     """
@@ -33,6 +34,7 @@ class Architecture:
     shipped: bool = False
     optimizer: str = "sgd"
     backbone_lr_scale: float = 1.0
+    rounds_safely: bool = False
     fixed: tuple[str, ...] = ()
     pretrained: Pretrained | None = None
     init_from_data: Callable[[Any, np.ndarray], None] | None = None
@@ -42,10 +44,8 @@ def _from_scratch(backbone: type[nn.Module]) -> Architecture:
     return Architecture(backbone, min_size=32, shipped=True)
 
 
-def _pretrained(backbone: type[nn.Module], weights: Pretrained) -> Architecture:
-    return Architecture(
-        backbone, network.zero_head, 32, shipped=True, optimizer="adam", backbone_lr_scale=1 / 30, pretrained=weights
-    )
+def _pretrained(backbone: type[nn.Module], weights: Pretrained, **settings: Any) -> Architecture:
+    return Architecture(backbone, network.zero_head, 32, shipped=True, optimizer="adam", pretrained=weights, **settings)
 
 
 ARCHITECTURES: dict[str, Architecture] = {
@@ -61,8 +61,11 @@ ARCHITECTURES: dict[str, Architecture] = {
         fixed=("whiten",),
         init_from_data=fastnet.whiten,
     ),
-    "resnet18": _pretrained(resnet.ResNet18, resnet.RESNET18),
-    "resnet50": _pretrained(resnet.ResNet50, resnet.RESNET50),
+    "resnet18": _pretrained(resnet.ResNet18, resnet.RESNET18, backbone_lr_scale=1 / 30),
+    "resnet50": _pretrained(resnet.ResNet50, resnet.RESNET50, backbone_lr_scale=1 / 30),
+    "dinov2_small": _pretrained(vit.DinoV2Small, vit.DINOV2_SMALL, backbone_lr_scale=1 / 300, rounds_safely=True),
+    "dinov2_base": _pretrained(vit.DinoV2Base, vit.DINOV2_BASE, backbone_lr_scale=1 / 300, rounds_safely=True),
+    "siglip_base": _pretrained(vit.SigLipBase, vit.SIGLIP_BASE, backbone_lr_scale=1 / 300, rounds_safely=True),
 }
 
 

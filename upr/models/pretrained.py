@@ -13,30 +13,26 @@ from upr.errors import InputError
 from upr.pixels import Normalization
 
 IMAGENET = Normalization((0.485 * 255, 0.456 * 255, 0.406 * 255), (0.229 * 255, 0.224 * 255, 0.225 * 255))
+Tensors = dict[str, np.ndarray]
 _FILE = "model.safetensors"
 _TORCH_NAMES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
 
 
-def torch_name(path: tuple[str, ...]) -> str:
-    """PyTorch's name for a Flax variable, if the layers are named alike."""
-    return ".".join([*path[:-1], _TORCH_NAMES.get(path[-1], path[-1])])
-
-
 @dataclasses.dataclass(frozen=True)
 class Pretrained:
-    """Attributes of a backbone's published weights.
+    """A backbone's published weights.
 
     Attributes:
         hub_name: its repository on huggingface.co, which is read at the commit `revision`.
         unused: how the names of the tensors that a backbone has no use for begin or end.
-        tensor_name: from a variable's path below its collection to its tensor's name.
+        convert: given the variables' shapes, names the tensors after the backbone's layers.
     """
 
     hub_name: str
     revision: str
     normalization: Normalization = IMAGENET
     unused: tuple[str, ...] = ()
-    tensor_name: Callable[[tuple[str, ...]], str] = torch_name
+    convert: Callable[[Tensors, Any], Tensors] = lambda tensors, shapes: tensors
 
     def file(self, place: str) -> Path:
         """`place` is a file, a folder, another repository of the same publisher, or empty for this one."""
@@ -62,11 +58,13 @@ class Pretrained:
 
     def load(self, place: str, shapes: Any) -> Any:
         """Variables of the given shapes. The head starts at zero."""
-        import safetensors.numpy
+        import safetensors
 
         path = self.file(place)
         try:
-            tensors = safetensors.numpy.load_file(path)
+            with safetensors.safe_open(path, "numpy") as file:
+                names = [n for n in file.keys() if not (n.startswith(self.unused) or n.endswith(self.unused))]  # noqa: SIM118
+                tensors = self.convert({name: file.get_tensor(name) for name in names}, shapes)
         except (OSError, safetensors.SafetensorError) as error:
             raise InputError(f"{path} is not a safetensors file ({error}); download it again.") from error
         remedy = "give the weights of model.name at its model.width"
@@ -74,7 +72,7 @@ class Pretrained:
         def variable(keys: tuple[Any, ...], wanted: jax.ShapeDtypeStruct) -> np.ndarray:
             if keys[1] == "head":
                 return np.zeros(wanted.shape, np.float32)
-            name = self.tensor_name(keys[1:])
+            name = ".".join([*keys[1:-1], _TORCH_NAMES.get(keys[-1], keys[-1])])
             value = tensors.pop(name, np.zeros(0))
             if keys[-1] == "kernel" and value.ndim > 1:  # PyTorch has [out, in, ...].
                 value = np.moveaxis(value, (0, 1), (-1, -2))
@@ -83,7 +81,6 @@ class Pretrained:
             return np.ascontiguousarray(value, np.float32)
 
         variables = traverse_util.path_aware_map(variable, shapes)
-        left_over = sorted(name for name in tensors if not (name.startswith(self.unused) or name.endswith(self.unused)))
-        if left_over:
-            raise InputError(f"{path} is of a larger network, with a {left_over[0]}; {remedy}.")
+        if tensors:
+            raise InputError(f"{path} is of a larger network, with a {min(tensors)}; {remedy}.")
         return variables
