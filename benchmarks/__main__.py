@@ -17,6 +17,7 @@ SUITES = (
     "predict",
     "theory",
     "audit",
+    "cameras",
     "commands",
     "kills",
 )

@@ -10,7 +10,7 @@ from PIL import Image
 import upr
 from benchmarks import harness
 from upr import distributed, recipe, runtime
-from upr.audit import duplicates, evidence, share
+from upr.audit import duplicates, evidence
 from upr.audit.pilots import Pilots
 from upr.data import datasets, joined, opening, specs
 from upr.data.readers import arrays
@@ -59,7 +59,7 @@ def pretrained(flags: Any) -> None:
             count = round(truth * POOL)
             pool = joined.join(inside.select(slice(count)), foreign.select(slice(count, None)))
             found = evidence.gather(pilots, data, dataclasses.replace(pool, labels=None), pilot_steps=0)
-            estimate = share.estimate(found.known, found.pool, len(run.class_names))
+            estimate = found.estimates(len(run.class_names))[0]
             rows.append([truth, f"{estimate.share:.3f}", "{:.3f} to {:.3f}".format(*estimate.interval)])
     harness.show(["true share", "ResNet-50 at 128 pixels", "interval"], rows)
 

@@ -11,6 +11,7 @@ def get_config() -> Config:
         universum="data/winter21_whole",
         size=64,
         max_aspect=4.0,
+        cache_gib=32.0,
     )
     config.note = (
         "The paper's pool, ImageNet's 2011 release, is no longer offered; by default the class tars of image-net.org's "

@@ -5,7 +5,9 @@
 #SBATCH --ntasks-per-node=4
 #SBATCH --gpus-per-node=4
 #SBATCH --cpus-per-task=8
+#SBATCH --mem-per-cpu=4G
+#SBATCH --time=24:00:00
 #SBATCH --signal=TERM@120
 #SBATCH --requeue
 set -euo pipefail
-exec srun "${PYTHON:-python}" -m upr.main --coordinator=auto "$@"
+exec srun --cpus-per-task="$SLURM_CPUS_PER_TASK" "${PYTHON:-python}" -m upr.main --coordinator=auto "$@"

@@ -4,6 +4,8 @@
 #SBATCH --job-name=upr-sweep
 #SBATCH --gpus=1
 #SBATCH --cpus-per-task=8
+#SBATCH --mem-per-cpu=4G
+#SBATCH --time=24:00:00
 #SBATCH --signal=TERM@120
 #SBATCH --requeue
 set -euo pipefail
@@ -12,5 +14,5 @@ if ((SLURM_ARRAY_TASK_MAX - SLURM_ARRAY_TASK_MIN + 1 != SLURM_ARRAY_TASK_COUNT))
   echo "The array has gaps; give one range, such as --array=0-7." >&2
   exit 1
 fi
-exec srun "${PYTHON:-python}" -m upr.main sweep \
+exec srun --cpus-per-task="$SLURM_CPUS_PER_TASK" "${PYTHON:-python}" -m upr.main sweep \
   --part=$((SLURM_ARRAY_TASK_ID - SLURM_ARRAY_TASK_MIN)) --parts="$SLURM_ARRAY_TASK_COUNT" "$@"

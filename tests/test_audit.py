@@ -17,7 +17,7 @@ from tests import toys
 from upr import trees
 from upr.audit import duplicates, evidence, pilots, share, shortcuts
 from upr.composer import Targets
-from upr.data import opening
+from upr.data import opening, sketches
 from upr.data.images import Frame
 from upr.data.readers import arrays
 from upr.forward import Predictions
@@ -26,6 +26,7 @@ from upr.pool import cleaning, sorting
 from upr.pool.decisions import Decision
 from upr.runs import folder as run_folder
 from upr.runs.describe import load_data
+from upr.studies import complexity
 from upr.training.trainer import Trainer
 
 AUTO = {"prescription__clean": "auto", "train__steps": 60}
@@ -74,7 +75,7 @@ def test_in_class_images_have_uniform_ranks(digits):
 def test_sorting_labels_the_sure_rejects_the_foreign_and_trusts_no_bad_judge():
     rng = np.random.default_rng(0)
     pool = mixed(scores(rng, 1000, 0), scores(rng, 1000, -1.5))
-    found = evidence.Evidence(scores(rng, 500, 0), np.ones(500, bool), np.arange(2000), pool)
+    found = evidence.Evidence(scores(rng, 500, 0), np.ones(500, bool), np.arange(2000), pool, None)
     decisions, inside = sorting.decide(found, 0.5), np.arange(2000) < 1000
     assert 200 < np.sum(decisions >= 0) <= 1000 and inside[decisions >= 0].mean() > 0.65
     assert np.sum(decisions == Decision.FOREIGN) > 200 and inside[decisions == Decision.FOREIGN].mean() < 0.3
@@ -111,11 +112,12 @@ def textures(count, seed, shape=(32, 32)):
     return np.clip(128 + 50 * smooth / smooth.std(), 0, 255).astype(np.uint8)
 
 
-def test_resized_and_recompressed_copies_are_found_and_nothing_else(tmp_path, monkeypatch):
-    monkeypatch.setattr(duplicates, "_BLOCK", 70)
+def test_resized_recompressed_and_mirrored_copies_are_found_and_nothing_else(tmp_path, monkeypatch):
+    monkeypatch.setattr(sketches, "_BLOCK", 70)
     train, test, frame = textures(150, 0, (48, 32)), textures(50, 1, (48, 32)), Frame(32, 2.0)
     copies = [Image.fromarray(train[100]).resize((24, 36)), Image.fromarray(test[7]).resize((200, 300))]
     contents = [*(toys.encoded(copy, "JPEG", quality=60) for copy in copies), toys.encoded(test[49])]
+    contents.append(toys.encoded(test[3, :, ::-1], "JPEG", quality=80))
     for index, content in enumerate([*map(toys.encoded, textures(300, 2, (48, 32))), *contents]):
         (tmp_path / f"{index:03}").write_bytes(content)
     splits = {"train": arrays.from_arrays("a", train), "test": arrays.from_arrays("b", test)}
@@ -124,6 +126,7 @@ def test_resized_and_recompressed_copies_are_found_and_nothing_else(tmp_path, mo
         (300, "train", 100, False),
         (301, "test", 7, False),
         (302, "test", 49, True),
+        (303, "test", 3, False),
     ]
 
 
@@ -134,10 +137,12 @@ def test_images_that_all_look_alike_are_not_copies():
 
 
 def test_each_shortcut_is_told_apart(tmp_path):
-    def folder(name, seed, side=32, quality=95, blur=0):
+    def folder(name, seed, side=32, quality=95, blur=0, tint=1):
         (tmp_path / name).mkdir()
         for index, image in enumerate(ndimage.gaussian_filter(toys.noise(60, seed, (side, side)), (0, blur, blur, 0))):
-            (tmp_path / name / f"{index}.jpg").write_bytes(toys.encoded(image, "JPEG", quality=quality))
+            (tmp_path / name / f"{index}.jpg").write_bytes(
+                toys.encoded(np.uint8(image * tint), "JPEG", quality=quality)
+            )
         return opening.open_source(tmp_path / name)
 
     def telling(pool):
@@ -145,9 +150,10 @@ def test_each_shortcut_is_told_apart(tmp_path):
 
     labeled = folder("labeled", 0)
     assert telling(folder("same", 1)) == set()
-    assert telling(folder("blurred", 1, blur=1)) == {"sharpness"}
-    assert telling(folder("coarse", 1, quality=90)) - {"sharpness"} == {"compression"}
-    assert telling(folder("large", 1, side=64)) - {"sharpness"} == {"size"}
+    assert telling(folder("blurred", 1, blur=1)) >= {"sharpness", "contrast"}
+    assert telling(folder("tinted", 1, tint=np.array([1, 0.8, 0.6]))) >= {"brightness", "colour"}
+    assert telling(folder("coarse", 1, quality=90)) & {"size", "compression"} == {"compression"}
+    assert telling(folder("large", 1, side=64)) & {"size", "compression"} == {"size"}
 
 
 @pytest.fixture(scope="module")
@@ -204,6 +210,11 @@ def test_cleaning_sorts_the_pool_and_lists_its_decisions(cleaned):
     names = ("'=1+1", "<script>alert(1)</script>", "blue")
     right = sum(row == ("model-labelled", names[index % 3]) for index, row in enumerate(rows[150:300]))
     assert right > 60 and right > 0.75 * results["pool_model_labelled"]
+    stored = json.loads((cleaned / "run.json").read_text())
+    assert (stored["config"]["prescription.p"], stored["config"]["augmentation.cutout"]) == (0.2, 0)
+    assert stored["used"] == {"prescription.p": results["p"], "optimizer.lr_scale": 1 / 3, "augmentation.cutout": 4}
+    report = complexity.measure(upr.load(cleaned).trained, None, sign_steps=0, sign_images=0)
+    assert report["p"] == results["p"] < 0.1
     assert results["test_error"] < 10 and not (cleaned / pilots.SCRATCH).exists()
 
 
@@ -271,3 +282,17 @@ def test_a_pool_of_nothing_but_copies_is_left_out_and_leaks_nothing(toy, tmp_pat
     results = upr.train(config, tmp_path / "run")
     assert (results["pool_duplicate"], results["universum_seen"], results["p"]) == (161, 0, 0)
     assert upr.audit_pool(config, tmp_path / "run")["in_class_share"] == 1
+
+
+def test_a_half_in_class_pool_from_another_camera_is_not_called_clean_and_not_prescribed(tmp_path):
+    both = opening.open_source("digits:pool[:250] + digits:test[250:]").pixels(Frame(16)).canvas
+    pool = toys.save(tmp_path / "pool.npz", np.uint8(both * np.array([0.9, 0.75, 0.6]) + 15))
+    changes = {"model.width": 1 / 8, "train.steps": 100, "data.test": "digits:test[:250]", "data.universum": pool}
+    config = upr.load_config("quickstart", changes)
+    report = upr.audit_pool(config, tmp_path / "run")
+    assert report["in_class_share"] is None and "cannot tell" in report["verdict"] and "colour" in report["verdict"]
+    assert 0.35 < report["blind_share"] < 0.7 and report["interval"][0] < 0.5 < report["interval"][1]
+
+    results = upr.train(config, tmp_path / "run")
+    assert (results["in_class_share"], results["universum_seen"], results["method"]) == (None, 0, "none")
+    np.testing.assert_array_equal(toys.weights(tmp_path / "run"), toys.weights(tmp_path / "run/baseline"))

@@ -1,3 +1,4 @@
+import fcntl
 import subprocess
 import sys
 
@@ -88,10 +89,31 @@ def test_someone_elses_files_are_not_overwritten(toy, tmp_path, refused):
 def test_a_second_run_in_one_folder_is_refused(toy, tmp_path, refused):
     with files.locked(tmp_path):
         assert "Another process" in refused(*toys.flags(toy, tmp_path))
+        # NFS and Lustre pass on a lock only if it is on a regular file.
+        with (tmp_path / ".lock").open("a") as file, pytest.raises(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
-def test_validation_must_not_overlap_training(toy, tmp_path, refused):
-    assert "trains on 30 of the 30" in refused(*toys.flags(toy, tmp_path, data__validation=toy["data.train"] + "[60:]"))
+def test_two_writers_of_one_file_do_not_share_a_temporary(tmp_path):
+    with files.replacing(tmp_path / "file") as first:
+        first.write_text("first")
+        files.write_text(tmp_path / "file", "second")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["first"]
+
+
+@pytest.mark.parametrize(("field", "source"), [("validation", "train"), ("test", "train"), ("unknown", "universum")])
+def test_a_set_that_is_trained_on_is_refused(toy, tmp_path, refused, field, source):
+    overlapping = toy | {f"data.{field}": toy[f"data.{source}"] + "[-30:]"}
+    assert "trains on 30 of the 30" in refused(*toys.flags(overlapping, tmp_path))
+
+
+def test_a_bucket_is_refused_at_once(toy, tmp_path, monkeypatch, refused):
+    monkeypatch.chdir(tmp_path)
+    for command in (["train", "--config=quickstart"], ["sweep", "--sweep=quickstart"], ["evaluate"]):
+        assert "cannot write to buckets" in refused(*command, "--workdir=gs://bucket/run")
+    with pytest.raises(upr.InputError, match="buckets"):
+        upr.train(toys.config(toy), "gs://bucket/run")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_run_of_a_newer_format_is_refused(copied, refused):

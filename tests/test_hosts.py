@@ -88,3 +88,29 @@ def test_two_hosts_stop_together_survive_a_kill_and_match_one(toy, inside, tmp_p
         assert found["resumed_from"] == last < 200
         assert all(found[name] == expected[name] for name in ("universum_seen", "train_error", "test_error"))
         np.testing.assert_allclose(toys.weights(folder), toys.weights(one), atol=2e-5)
+
+
+LATE = """
+import os, signal, sys, time, jax
+from pathlib import Path
+from upr import distributed
+from upr.runs import checkpoints
+host = int(sys.argv[1])
+distributed.join("127.0.0.1:29503", 2, host)
+if host:
+    time.sleep(33)
+    read = checkpoints._read_if_intact
+    checkpoints._read_if_intact = lambda path, names: None if path.name == "40" else read(path, names)
+print(checkpoints.newest(Path(sys.argv[2]), ["variables"])[0], flush=True)
+distributed.barrier()
+os.kill(os.getpid(), signal.SIGTERM)
+time.sleep(5)
+"""
+
+
+def test_hosts_wait_for_a_late_one_agree_on_a_step_and_end_on_sigterm(trained, inside):
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "1"}
+    commands = ([*inside, sys.executable, "-c", LATE, str(host), trained] for host in range(2))
+    hosts = [subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) for command in commands]
+    assert [host.communicate(timeout=120)[0].split()[-1:] for host in hosts] == [["20"], ["20"]]
+    assert hosts[0].returncode == -signal.SIGTERM

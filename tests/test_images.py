@@ -1,3 +1,6 @@
+import contextlib
+import errno
+import gc
 import struct
 import zlib
 
@@ -6,7 +9,7 @@ import pytest
 from PIL import Image
 
 from tests import toys
-from upr import config
+from upr import cache, config
 from upr.data import datasets, images, prepared
 from upr.data.images import Frame
 from upr.data.opening import open_source
@@ -90,7 +93,7 @@ def test_the_cache_decodes_once_lists_the_unreadable_and_notices_changes(photos,
         return datasets.ready(open_source(photos), config.Data(size=16, max_aspect=2.0))
 
     first, second = load(), load()
-    assert len(decoded) == 9 and capsys.readouterr().err.count("0001.png: it is not an image") == 2
+    assert len(decoded) == 9 + 1 and capsys.readouterr().err.count("0001.png: it is not an image") == 2
     assert first.labels.tolist() == second.labels.tolist() == [0, 0, 0, 1, 1, 2, 2, 2]
     assert second.name(3).endswith("green/0004.png")
     np.testing.assert_array_equal(second.pixels(FRAME).upright(3), toys.coloured(9, 0, (24, 16))[0][4])
@@ -105,7 +108,7 @@ def test_prepare_resumes_and_gives_the_same_images(photos, tmp_path, monkeypatch
     (tmp_path / "set/00001.json").unlink()
     with pytest.raises(InputError, match="partly prepared"):
         open_source(tmp_path / "set")
-    assert main(command) == 0 and len(decoded) == 9 + 4
+    assert main(command) == 0 and len(decoded) == 9 + 4 + 1
 
     found, expected = open_source(tmp_path / "set"), open_source(photos).select(np.delete(np.arange(9), 3))
     assert (found.class_names, found.labels.tolist()) == (expected.class_names, expected.labels.tolist())
@@ -116,3 +119,40 @@ def test_prepare_resumes_and_gives_the_same_images(photos, tmp_path, monkeypatch
     (tmp_path / "set/00000.array_record").write_bytes(b"damaged")
     with pytest.raises(InputError, match="damaged"):
         found.read(order, FRAME)
+
+
+@pytest.mark.parametrize(
+    "error", [MemoryError(), OSError(errno.EIO, "Input/output error"), OSError("broken data stream")]
+)
+def test_a_passing_failure_to_decode_is_not_remembered(tmp_path, monkeypatch, error):
+    folder, as_rgb = toys.write_folders(tmp_path, *toys.coloured(6, 0)), images.as_rgb
+    errors = [error]
+
+    def failing_once(image):
+        if errors:
+            raise errors.pop()
+        return as_rgb(image)
+
+    monkeypatch.setattr(images, "as_rgb", failing_once)
+    with contextlib.suppress(MemoryError, OSError):
+        datasets.ready(open_source(folder), config.Data(size=12))
+    assert not errors and len(datasets.ready(open_source(folder), config.Data(size=12))) == 6
+
+
+def test_the_cache_has_one_entry_however_a_path_is_spelled_and_keeps_to_its_bound(tmp_path, monkeypatch, decoded):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+    for name in "abcd":
+        toys.write_folders(tmp_path / name, *toys.coloured(9, 0))
+    (tmp_path / "link").symlink_to("a")
+    for spelling in ("a", "./a/", "b/../a", "link", tmp_path / "a"):
+        datasets.ready(open_source(spelling), config.Data(size=128))
+    (entry,) = cache.folder("images").iterdir()
+    assert len(decoded) == 9
+
+    two_and_a_half = config.Data(size=128, cache_gib=2.5 * sum(p.stat().st_size for p in entry.rglob("*")) / 2**30)
+    in_use = datasets.ready(open_source("a"), two_and_a_half)
+    for name in "bcd":
+        gc.collect()
+        datasets.ready(open_source(name), two_and_a_half)
+    assert len(list(cache.folder("images").iterdir())) == 2 and in_use.cache[1].pixels(Frame(128)).canvas.any()

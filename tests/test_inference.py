@@ -152,3 +152,17 @@ def test_the_export_matches_predict_at_any_batch_and_image_size(calibrated, tmp_
         names = json.loads(np.asarray(found["about"]).tobytes())["labels"]
         assert [names[label] for label in found["label"]] == [row.label for row in expected]
         np.testing.assert_allclose(found["confidence"], [row.confidence for row in expected], atol=2e-3)
+
+
+def test_pillow_images_are_read_as_their_files_are_and_channels_first_is_refused(calibrated, tmp_path):
+    image, exif = Image.fromarray(KNOWN[1]), Image.Exif()
+    image.paste((0, 0, 255), (0, 0, 5, 12))
+    exif[0x0112] = 6
+    forms = [(image.quantize(), "PNG", {}), (image.convert("CMYK"), "TIFF", {}), (image, "PNG", {"exif": exif})]
+    for form, format, options in forms:
+        form.save(tmp_path / "picture", format, **options)
+        with Image.open(tmp_path / "picture") as opened:
+            rows = calibrated.predict(opened) + calibrated.predict([opened, tmp_path / "picture"])
+        assert [row.confidence for row in rows] == pytest.approx([rows[2].confidence] * 3, abs=1e-6)
+    with pytest.raises(upr.InputError, match="channels first"):
+        calibrated.predict(KNOWN[0].transpose(2, 0, 1))

@@ -24,7 +24,20 @@ LAYERS = [
     {"data"},
     {"models"},
     {"theory"},
-    {"config", "console", "distributed", "files", "heap", "metrics", "migrations", "plots", "runtime", "user_code"},
+    {
+        "cache",
+        "outputs",
+        "config",
+        "console",
+        "distributed",
+        "files",
+        "heap",
+        "metrics",
+        "migrations",
+        "plots",
+        "runtime",
+        "user_code",
+    },
     {"augment", "composer", "errors", "losses", "objectives", "optim", "pixels", "plan", "scores", "trees"},
 ]
 

@@ -17,7 +17,7 @@ from upr.data.opening import open_source
 from upr.data.readers import arrays
 from upr.runs.describe import load_data
 
-FRAME = Frame(12)
+FRAME, DATA = Frame(12), upr.config.Data(size=12)
 IMAGES, LABELS = toys.coloured(9, 0)
 BY_NAME = np.argsort(np.array(toys.CLASSES)[LABELS], kind="stable")
 
@@ -253,11 +253,11 @@ def test_classes_are_matched_by_name(tmp_path):
 
 
 @given(st.lists(st.integers(2, 40), min_size=2, max_size=4))
-def test_a_split_is_stratified_and_keeps_copies_together(sizes):
+def test_a_split_is_stratified_and_keeps_copies_and_mirror_images_together(sizes):
     classes = np.repeat(np.arange(len(sizes)), sizes)
     images = toys.noise(len(classes), 0)
-    source = arrays.from_arrays("twice", np.concatenate([images, images]), np.tile(classes, 2)).in_memory(FRAME)
-    rest, held = datasets.split(source, len(classes) // 4, FRAME)
+    source = arrays.from_arrays("twice", np.concatenate([images, images[:, :, ::-1]]), np.tile(classes, 2))
+    rest, held = datasets.split(source, len(classes) // 4, DATA)
     assert len(held) == 2 * (len(classes) // 4) == len(source) - len(rest)
     assert not set(held.rows % len(classes)) & set(rest.rows % len(classes))
     np.testing.assert_allclose(np.bincount(held.labels, minlength=len(sizes)) / 2, np.array(sizes) / 4, atol=1.5)

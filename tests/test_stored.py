@@ -9,6 +9,7 @@ import pytest
 
 import upr
 from tests import toys
+from upr.data import prepared
 from upr.data.images import Frame
 from upr.data.opening import open_source
 from upr.runs import folder as run_folder
@@ -28,6 +29,7 @@ def test_a_stored_run_predicts_what_it_did_and_resumes(release, tmp_path, monkey
     assert [row.label for row in found] == [label for label, _ in expected]
     np.testing.assert_allclose([row.confidence for row in found], [value for _, value in expected], atol=1e-4)
     config = run_folder.read(folder).config
+    config.data.rules = upr.Config().data.rules  # As in the command that trained it.
     assert upr.train(config, folder) == stored and toys.snapshot(folder) == before
 
     assert upr.load(folder).trained.config.prescription.p == pytest.approx(stored["p"])
@@ -51,3 +53,11 @@ def test_stored_prepared_data_has_its_pixels_and_labels():
 def test_a_stored_sweep_and_its_file_of_runs_give_one_report(tmp_path):
     pages = [upr.report([STORED / "0.2" / name], tmp_path) for name in ("sweep", "runs.csv")]
     assert pages[0] == pages[1] and "95% intervals" in pages[0][0]
+
+
+def test_preparing_again_what_an_earlier_release_prepared_changes_nothing(tmp_path):
+    folder = shutil.copytree(STORED / "0.1/prepared", tmp_path / "prepared")
+    frame = json.loads((folder / "prepared.json").read_text())["frame"]
+    before = (folder / "00000.array_record").stat().st_mtime_ns
+    assert len(prepared.prepare(open_source("digits:train[:12]"), Frame(**frame), folder)) == 12
+    assert (folder / "00000.array_record").stat().st_mtime_ns == before

@@ -195,3 +195,19 @@ def test_a_report_prints_where_the_locale_is_ascii(tmp_path):
     command = [sys.executable, "-m", "upr.main", "report", ROOT / "docs/runs.csv", f"--output={tmp_path}"]
     assert b"\\u2212" in subprocess.run(command, env=ascii_only, capture_output=True, check=True).stdout
     assert "\N{MINUS SIGN}" in (tmp_path / "gain.md").read_text(encoding="utf-8")
+
+
+def test_a_report_refuses_seeds_that_ran_on_other_data_and_shows_the_p_that_was_used(trained, toy, tmp_path):
+    found = trials(columns={"dustbin": {}}, seeds=[0, 1], settings=toys.SETTINGS | toy)
+    records.write_index(tmp_path, "mixed", "steps", found)
+    for trial in found:
+        shutil.copytree(trained, tmp_path / trial.folder, ignore=shutil.ignore_patterns("checkpoints"))
+        files.write_json(
+            tmp_path / trial.folder / "results.json", toys.results(trained) | {"in_class_share": 0.5, "p": 0.049}
+        )
+    assert "| 0.50 | 0.049 |" in upr.report([tmp_path], tmp_path / "report")[0]
+    stored = files.read_json(path := tmp_path / found[1].folder / "run.json")
+    for name in ("train", "universum"):
+        files.write_json(path, stored | {"fingerprints": stored["fingerprints"] | {name: "other"}})
+        with pytest.raises(upr.InputError, match=f"had different {name} data"):
+            upr.report([tmp_path], tmp_path / "report")

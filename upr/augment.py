@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from upr.pixels import Pixels
@@ -32,7 +33,44 @@ def random_grayscale(key: jax.Array, image: jax.Array) -> jax.Array:
     return jnp.where(jax.random.bernoulli(key, 0.2), dm_pix.rgb_to_grayscale(image, keep_dims=True), image)
 
 
-OPS: dict[str, Op] = {"color_jitter": color_jitter, "random_grayscale": random_grayscale}
+def _blurred(image: jax.Array, sigma: jax.Array) -> jax.Array:
+    place = jnp.arange(image.shape[0])
+    weights = jax.nn.softmax(-0.5 * ((place[:, None] - place) / sigma) ** 2)
+    return jnp.einsum("yh,xw,hwc->yxc", weights, weights, image)
+
+
+def _compressed(image: jax.Array, step: jax.Array) -> jax.Array:
+    """As JPEG does it: the cosine transform of each 8×8 block is rounded, high frequencies and colour most."""
+    size, frequency = image.shape[0], np.arange(8)
+    cosines = np.cos(np.pi * frequency[:, None] * (frequency + 0.5) / 8) / np.where(frequency, 2, 8**0.5)[:, None]
+    to_luma_chroma = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]])
+    blocks = jnp.pad(image, ((0, -size % 8), (0, -size % 8), (0, 0)), "edge").reshape(-(-size // 8), 8, -1, 8, 3)
+    spectra = jnp.einsum("uh,vw,lc,yhxwc->yxuvl", cosines, cosines, to_luma_chroma, blocks)
+    steps = step * (1 + (frequency[:, None] + frequency)[..., None] * np.array([0.4, 1.2, 1.2]))
+    rounded = jnp.round(spectra / steps) * steps
+    blocks = jnp.einsum("uh,vw,cl,yxuvl->yhxwc", cosines, cosines, np.linalg.inv(to_luma_chroma), rounded)
+    return jax.lax.collapse(jax.lax.collapse(blocks, 2, 4), 0, 2)[:size, :size]
+
+
+def other_camera(key: jax.Array, image: jax.Array) -> jax.Array:
+    """Blur, colour, exposure, noise and compression, each at random and of a random strength."""
+    keys = iter(jax.random.split(key, 16))
+
+    def uniform(low: float, high: float, shape: tuple[int, ...] = ()) -> jax.Array:
+        return jax.random.uniform(next(keys), shape, minval=low, maxval=high)
+
+    def sometimes(probability: float, changed: jax.Array) -> jax.Array:
+        return jnp.where(uniform(0, 1) < probability, jnp.clip(changed, 0, 1), image)
+
+    image = sometimes(0.4, _blurred(image, uniform(0.4, 1.8)))
+    grey = image.mean(axis=-1, keepdims=True)
+    image = sometimes(0.6, (grey + (image - grey) * uniform(0.2, 1.5)) * uniform(0.7, 1.3, (3,)))
+    image = sometimes(0.6, (image - 0.5) * uniform(0.4, 1.3) + 0.5 + uniform(-0.25, 0.25))
+    image = sometimes(0.2, image + uniform(0, 0.05) * jax.random.normal(next(keys), image.shape))
+    return sometimes(0.4, _compressed(image, uniform(0.02, 0.25)))
+
+
+OPS: dict[str, Op] = {"color_jitter": color_jitter, "random_grayscale": random_grayscale, "other_camera": other_camera}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -36,6 +36,7 @@ class Data:
     keep_descendants: bool = False
     resident_gib: float = 2.0
     cache_gib: float = 16.0
+    rules: int = 2
 
 
 @dataclasses.dataclass(slots=True)
@@ -260,6 +261,7 @@ def validated(config: Config) -> Config:
     choose("prescription.clean", config.prescription.clean, ("auto", "off"))
     choose("augmentation.flip", config.augmentation.flip, ("random", "alternate", "none"))
     choose("train.precision", config.train.precision, ("float32", "bfloat16"))
+    choose("data.rules", config.data.rules, (1, 2))
     if config.seed >= 2**32:
         raise InputError(f"seed is {config.seed}; give one below 2^32.")
     for name in ("shift", "cutout"):

@@ -17,6 +17,7 @@ AXIS = "data"
 
 def join(coordinator: str, processes: int | None, process: int | None) -> None:
     """Joins a job of several hosts. With `auto`, JAX finds the job through Slurm, Open MPI or the TPU runtime."""
+    jax.config.update("jax_enable_preemption_service", False)  # It would swallow a SIGTERM, which upr handles itself.
     if coordinator == "auto":
         jax.distributed.initialize()
     elif processes is None or process is None or not 0 <= process < processes:
@@ -25,6 +26,7 @@ def join(coordinator: str, processes: int | None, process: int | None) -> None:
         jax.distributed.initialize(
             coordinator, processes, process, cluster_detection_method="deactivate", coordinator_bind_address=coordinator
         )
+    barrier()  # The first collective gives a late host only 30 s, so it must not wait for the data to load.
 
 
 def is_leader() -> bool:

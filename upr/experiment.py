@@ -2,15 +2,15 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 from jax.sharding import Mesh
 
 from upr import console, distributed, files, recipe, runtime
@@ -22,8 +22,9 @@ from upr.data.feeds import TrainingSet
 from upr.errors import InputError
 from upr.inference import evaluation
 from upr.inference.threshold import Threshold
-from upr.inference.trained import TrainedRun
+from upr.inference.trained import TrainedRun, restore
 from upr.pool import cleaning
+from upr.runs import checkpoints
 from upr.runs import folder as run_folder
 from upr.runs.describe import describe, load_data
 from upr.runs.folder import Run
@@ -32,6 +33,7 @@ from upr.training.log import Log
 from upr.training.trainer import Trainer
 
 BASELINE = "baseline"
+_OF_UNKNOWN = ("auroc", "unknown_rejected", "unknown_images_left_out")
 Results = dict[str, Any]
 
 
@@ -50,10 +52,15 @@ def _test_results(trained: TrainedRun, data: Datasets) -> Results:
     unknown = [data.unknown] if data.unknown else []
     report = evaluation.evaluate(trained, data.test, unknown, test_views=trained.config.test_views)
     results = {
-        name: report[name] for name in ("test_error", "test_top5_error", "test_images", "test_views", "known_kept")
+        name: report[name]
+        for name in ("test_error", "test_top5_error", "test_images", "test_images_left_out", "test_views", "known_kept")
     }
     for entry in report["unknown"]:
-        results |= {"auroc": entry["auroc"], "unknown_rejected": entry["rejected"]}
+        results |= {
+            "auroc": entry["auroc"],
+            "unknown_rejected": entry["rejected"],
+            "unknown_images_left_out": entry["images_left_out"],
+        }
     return {name: value for name, value in results.items() if value is not None}
 
 
@@ -62,7 +69,7 @@ def _measure(trained: TrainedRun, data: Datasets, *, calibrate: bool) -> Results
     if data.validation:
         validation = trained.forward.predictions(data.validation)
         results["validation_error"] = validation.error(data.validation)
-        if calibrate:
+        if calibrate and not trained.threshold:
             threshold = Threshold.fit(validation.score, trained.config.prescription.keep, trained.step)
             trained = dataclasses.replace(trained, threshold=threshold)
             if distributed.is_leader():
@@ -78,7 +85,7 @@ def _announce(run: Run, trainer: Trainer, data: Datasets) -> None:
     console.say(
         f"{run.config.model.name}, {trainer.parameters:,} parameters, on {mesh.size} × {mesh.devices[0].device_kind}; "
         f"{len(data.train):,} labeled images in {len(run.class_names)} classes; "
-        f"{run.config.prescription.method}{mixing}.{resuming}"
+        f"{trainer.recipe.method}{mixing}.{resuming}"
     )
 
 
@@ -100,14 +107,19 @@ def _fit(run: Run, data: Datasets, mesh: Mesh, folder: Path) -> Results:
     with Trainer(start.recipe, start.data, mesh, folder, initial=start.initial) as trainer:
         if distributed.is_leader():
             run_folder.write(folder, run)
-            with files.replacing(folder / run_folder.TRAINED) as temporary:
-                np.save(temporary, np.concatenate([identity.marks(each, data.frame) for each in start.data.sources]))
+            pseudo_labeled = start.data.labeled.select(slice(len(data.train), None))
+            others = [source for source in (pseudo_labeled, start.data.universum) if source]
+            run_folder.write_seen(folder, identity.Seen.of(data.frame, data.train, others))
+            if (folder / run_folder.THRESHOLD).exists() and trainer.step < start.recipe.steps:
+                (folder / run_folder.THRESHOLD).replace(folder / run_folder.OLD_THRESHOLD)
             plots.draw_batch(folder / run_folder.BATCH, trainer, run.class_names)
         _announce(run, trainer, data)
         with Log(folder, trainer.step) as log:
             watched = {"validation_error": data.validation} if data.validation else {"test_error": data.test}
             loop.fit(trainer, folder, log, watched=watched)
-            trained = TrainedRun(folder, run, override(config, used), trainer.forward(), trainer.step, None)
+            # A threshold that `calibrate` set on these very weights stays.
+            threshold = Threshold.read(folder, trainer.step)
+            trained = TrainedRun(folder, run, override(config, used), trainer.forward(), trainer.step, threshold)
             measured = _measure(trained, data, calibrate=calibrate)
             log.write({"step": trainer.step} | {name: measured[name] for name in measured if name.endswith("_error")})
     if distributed.is_leader():
@@ -122,47 +134,105 @@ def _fit(run: Run, data: Datasets, mesh: Mesh, folder: Path) -> Results:
         "images_per_second": statistics.median(rates) if rates else None,
         "parameters": trainer.parameters,
         "resumed_from": trainer.resumed_from,
-        "method": config.prescription.method,
+        "method": start.recipe.method,
         "p": start.recipe.p,
-        "universum": config.data.universum if config.prescription.probability else None,
+        "universum": config.data.universum
+        if config.prescription.probability and start.recipe.method != "none"
+        else None,
         **(start.summary or {}),
     }
 
 
-def _train_one(config: Config, data: Datasets, mesh: Mesh, folder: Path, began: float) -> Results:
+def _finished(
+    folder: Path, run: Run, earlier: Run, data: Datasets, mesh: Mesh, *, needs_weights: bool
+) -> Results | None:
+    """The results of a run that has nothing left to train. Other unknown images or a new threshold are measured."""
+    steps = run.config.train.steps
+    if not (results := run_folder.finished(folder, steps)):
+        return None
+    has_threshold = Threshold.read(folder, steps) is not None
+    unknown = earlier.fingerprints.get("unknown")
+    is_stale = unknown != run.fingerprints.get("unknown") or ("auroc" in results) != bool(data.unknown)
+    is_stale |= has_threshold and "known_kept" not in results
+    if is_stale or needs_weights:
+        last, _ = checkpoints.newest(folder, ["variables"]) or (0, None)
+        if last < steps and not (needs_weights or unknown):  # A sweep of release 0.2 that kept only its results.
+            return results
+        if last < steps:
+            console.say(f"The last checkpoint of {folder} is lost or damaged, so the run trains again to make it.")
+            return None
+    if is_stale:
+        measured = _test_results(restore(folder, mesh, trust_code=True), data)
+        # Release 0.2 had no fingerprint of the unknown images: if they give the same figures, nothing is written.
+        if unknown or ("auroc" in results) != bool(data.unknown) or _differ(results, measured):
+            results = {name: value for name, value in results.items() if name not in _OF_UNKNOWN} | measured
+            results["gap"] = results["test_error"] - results["train_error"]
+            with _locked(folder):
+                if distributed.is_leader():
+                    files.write_json(folder / run_folder.RESULTS, results)
+                    run_folder.write(folder, dataclasses.replace(run, used=earlier.used))
+    console.say(f"{folder} is finished already.")
+    return results
+
+
+def _differ(stored: Results, measured: Results) -> bool:
+    return any(abs(stored.get(name, 0) - value) > 0.005 for name, value in measured.items())
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        with distributed.failing_together():
+            if distributed.is_leader():
+                stack.enter_context(files.locked(folder))
+        yield
+
+
+def _train_one(
+    config: Config, data: Datasets, mesh: Mesh, folder: Path, began: float, *, needs_weights: bool
+) -> Results:
     run = describe(config, data)
-    with files.locked(folder) if distributed.is_leader() else contextlib.nullcontext():
-        if earlier := run_folder.find_resumable(folder, config):
-            run_folder.check_same_data(folder, earlier, run)
-            run = dataclasses.replace(run, normalization=earlier.normalization)
-            if results := run_folder.finished(folder, config.train.steps):
-                console.say(f"{folder} is finished already.")
-                return results
+    if earlier := run_folder.find_resumable(folder, config):
+        run_folder.check_same_data(folder, earlier, run)
+        run = dataclasses.replace(run, normalization=earlier.normalization, used=earlier.used)
+        if results := _finished(folder, run, earlier, data, mesh, needs_weights=needs_weights):
+            return results
+    with _locked(folder):
+        if meanwhile := run_folder.find_resumable(folder, config):  # Another process may have come and gone.
+            run_folder.check_same_data(folder, meanwhile, run)
         results = _fit(run, data, mesh, folder) | {"seconds": time.perf_counter() - began}
         if distributed.is_leader():
             files.write_json(folder / run_folder.RESULTS, results)
     return results
 
 
-def train(config: Config, workdir: str | os.PathLike[str], *, devices: Sequence[jax.Device] | None = None) -> Results:
+def train(
+    config: Config,
+    workdir: str | os.PathLike[str],
+    *,
+    devices: Sequence[jax.Device] | None = None,
+    needs_weights: bool = True,
+) -> Results:
     """Trains in `workdir`, or goes on with the run that is there, and returns the contents of `results.json`.
 
     With `config.compare`, the same run without a pool is trained in `workdir/baseline` and returned as `"baseline"`.
+    Unless it `needs_weights`, a run with results counts as finished even if its checkpoints are gone.
     """
     began = time.perf_counter()
     runtime.configure()
-    folder, mesh = Path(workdir).expanduser(), distributed.make_mesh(devices)
+    folder, mesh = files.local_path(workdir), distributed.make_mesh(devices)
     config = recipe.checked(config, mesh.size)
+    if earlier := run_folder.find_resumable(folder, config):  # Refuses a different run before the data is read.
+        config.data.rules = earlier.config.data.rules
     compared = config.compare and config.prescription.probability > 0
     baseline = override(config, {"prescription.method": "none", "compare": False})
-    run_folder.find_resumable(folder, config)  # Refuses a different run before the data is read.
     if compared:
         run_folder.find_resumable(folder / BASELINE, baseline)
     data = load_data(config)
     if config.note:
         console.say(config.note)
-    results = _train_one(config, data, mesh, folder, began)
+    one = functools.partial(_train_one, needs_weights=needs_weights)
+    results = one(config, data, mesh, folder, began)
     if compared:
-        without_pool = dataclasses.replace(data, universum=None)
-        results |= {BASELINE: _train_one(baseline, without_pool, mesh, folder / BASELINE, time.perf_counter())}
+        results |= {BASELINE: one(baseline, data.without_pool(), mesh, folder / BASELINE, time.perf_counter())}
     return results

@@ -2,10 +2,11 @@
 
 import contextlib
 import csv
-import fcntl
 import itertools
 import json
 import os
+import re
+import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -16,12 +17,18 @@ import charset_normalizer
 
 from upr.errors import Busy, InputError
 
+PARTIAL = ".partial."  # How the name of a file begins while it is written.
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
-def cache_folder() -> Path:
-    """Where compiled programs and shrunken images are kept. It is safe to delete between runs."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "upr"
+def local_path(place: str | os.PathLike[str]) -> Path:
+    """A place to write to. `pathlib` would turn the address of a bucket into a local folder."""
+    if re.match(r"\w\w+:/", os.fspath(place)):
+        raise InputError(
+            f"{place} is not a local path, and upr cannot write to buckets; give a folder on a local disk or on a "
+            "mount that can rename folders, such as NFS."
+        )
+    return Path(place).expanduser()
 
 
 @contextlib.contextmanager
@@ -31,7 +38,7 @@ def replacing(path: Path) -> Iterator[Path]:
         yield path
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".partial.{path.name}")
+    temporary = path.with_name(f"{PARTIAL}{uuid.uuid4().hex[:12]}{path.suffix}")
     try:
         yield temporary
         with temporary.open("rb") as written:
@@ -44,6 +51,13 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
+
+
+def write_array(path: Path, array: Any) -> None:
+    import numpy as np
+
+    with replacing(path) as temporary:
+        np.save(temporary, array)
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -106,14 +120,13 @@ def read_text(path: Path) -> str:
 
 @contextlib.contextmanager
 def locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
-    """Keeps other processes from writing to a folder. The lock dies with the process and leaves no file."""
+    """Keeps other processes, on any host, from writing to a folder. The lock dies with the process."""
+    import filelock
+
     folder.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(folder, os.O_RDONLY)
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        except BlockingIOError:
-            raise Busy(f"Another process is writing to {folder}; wait for it, or use another folder.") from None
+        held = filelock.FileLock(folder / ".lock", blocking=wait).acquire()
+    except filelock.Timeout:
+        raise Busy(f"Another process is writing to {folder}; wait for it, or use another folder.") from None
+    with held:
         yield
-    finally:
-        os.close(descriptor)

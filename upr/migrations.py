@@ -34,6 +34,7 @@ def _settings_used_by_0_2(config: Stored, folder: Path) -> Stored:
 def _run_1_to_2(run: Stored, folder: Path) -> Stored:
     config = dict(run["config"])
     config["optimizer.lr_scale"] = config.pop("train.pace", 1.0)
+    config["data.rules"] = 1
     return run | {
         "config": config,
         "used": _settings_used_by_0_2(config, folder),
@@ -41,12 +42,22 @@ def _run_1_to_2(run: Stored, folder: Path) -> Stored:
     }
 
 
+def _prepared_1_to_2(manifest: Stored, folder: Path) -> Stored:
+    return manifest | {"frame": manifest["frame"] | {"squash": False}}
+
+
+def _sweep_1_to_2(index: Stored, folder: Path) -> Stored:
+    """It does not say which cells were meant to share their labeled images, so each stands alone."""
+    cell = ("row", "column", "grid", "tuned")
+    return index | {"trials": [trial | {"data": repr([trial[name] for name in cell])} for trial in index["trials"]]}
+
+
 _STEPS: dict[str, list[Callable[[Stored, Path], Stored]]] = {
     "run": [_run_1_to_2],
-    "cleaning": [],
-    "prepared": [],
-    "sweep": [],
-    "runs.csv": [],
+    "cleaning": [lambda arrays, folder: arrays | {"undecided": False}],
+    "prepared": [_prepared_1_to_2],
+    "sweep": [_sweep_1_to_2],
+    "runs.csv": [lambda row, folder: row | {"p": ""}],
 }
 
 

@@ -37,6 +37,7 @@ class Recipe:
     weights: str
     dtype: DTypeLike
     task: Task
+    method: str
     objective: Objective
     optimizer: optim.Optimizer
     ema_decay: float
@@ -71,11 +72,12 @@ class Recipe:
         objective = objectives.named(method, self.task)
         network = self.predictor.network.clone(outputs=self.task.num_classes + objective.extra_outputs)
         predictor = dataclasses.replace(self.predictor, network=network, method_score=objective.score)
-        return dataclasses.replace(self, predictor=predictor, objective=objective, p=p)
+        return dataclasses.replace(self, predictor=predictor, method=method, objective=objective, p=p)
 
     def adjustable_settings(self) -> dict[str, Any]:
         """Those that cleaning may change, under a config's names."""
         return {
+            "prescription.method": self.method,
             "prescription.p": self.p,
             "optimizer.lr_scale": self.optimizer.lr_scale,
             "augmentation.shift": self.view.shift,
@@ -173,7 +175,9 @@ def _predictor(
     backbone, model = backbone_of(config, architecture), config.model
     network = Network(backbone, k + objective.extra_outputs, architecture.head, model.dropout, architecture.shipped)
     return Predictor(
-        network.with_backbone(dtype=getattr(jnp, config.train.precision) if architecture.rounds_safely else jnp.float32),
+        network.with_backbone(
+            dtype=getattr(jnp, config.train.precision) if architecture.rounds_safely else jnp.float32
+        ),
         num_classes=k,
         frame=datasets.frame_of(config.data),
         normalization=normalization,
@@ -199,6 +203,7 @@ def build(config: Config, num_classes: int, normalization: Normalization) -> Rec
         weights=config.model.weights,
         dtype=getattr(jnp, train.precision),
         task=_task(config, num_classes),
+        method=config.prescription.method,
         objective=objective,
         optimizer=optimizer,
         ema_decay=config.optimizer.ema_decay,

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from upr import files, heap
+from upr import cache, heap
 
 
 @functools.cache
@@ -18,7 +18,8 @@ def configure() -> None:
     if not accelerators or jax.config.values["jax_platforms"] == "cpu":
         heap.keep_freed_memory()
     if not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", str(files.cache_folder() / "compiled"))
+        jax.config.update("jax_compilation_cache_dir", str(cache.folder(cache.COMPILED)))
+        cache.trim((cache.COMPILED,), cache.COMPILED_GIB)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 

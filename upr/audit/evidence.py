@@ -6,18 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from upr import trees
+from upr import augment, trees
+from upr.audit import share
 from upr.audit.pilots import Pilots
 from upr.data import identity, labels
 from upr.data.datasets import Datasets
-from upr.data.feeds import TrainingSet
+from upr.data.feeds import TrainingSet, measure_normalization
 from upr.data.images import Frame
 from upr.data.source import Source, spans
 from upr.forward import METHOD, Forward, Predictions
 from upr.training import state
 
 _SAMPLE, _FOLDS, _MOST_HELD_OUT = 4000, 5, 2000
-_PILOT_P = 0.2
+_PILOT_P, _NEIGHBOURS = 0.2, 5
 _LENGTH = 10**0.5  # Weakens the probe's penalty tenfold. scikit-learn's option for that has two names, by version.
 
 
@@ -28,11 +29,16 @@ class Evidence(NamedTuple):
     correct: np.ndarray
     rows: np.ndarray
     pool: Predictions
+    blind: tuple[Predictions, Predictions]  # Both again, by a model that never saw the pool.
+
+    def estimates(self, num_classes: int) -> tuple[share.ShareEstimate, share.ShareEstimate]:
+        """The sharp one and the blind one."""
+        return share.estimate(self.known, self.pool, num_classes), share.estimate(*self.blind, num_classes)
 
 
 def _folds(source: Source, frame: Frame, count: int) -> np.ndarray:
     """A fold for each image, evenly within each class. Exact copies share one."""
-    _, first, group = np.unique(identity.of_pixels(source, frame), return_index=True, return_inverse=True)
+    _, first, group = np.unique(identity.copy_groups(source, frame), return_index=True, return_inverse=True)
     order = np.random.RandomState(0).permutation(len(first))
     if source.labels is not None:
         order = order[np.argsort(source.labels[first][order], kind="stable")]
@@ -43,6 +49,18 @@ def _shuffled(pool: Source) -> np.ndarray:
     return np.random.RandomState(0).permutation(len(pool))
 
 
+def _by_neighbours(features: np.ndarray, bank: np.ndarray, labeled_as: Predictions) -> Predictions:
+    """Scores by the cosine to the nearest labeled images, which unlike a confidence falls far from all data."""
+    mean = bank.mean(axis=0)
+    cosines = _unit(features - mean) @ _unit(bank - mean).T
+    count = int(np.clip(len(bank) // 100, 1, _NEIGHBOURS))
+    return labeled_as._replace(scores={METHOD: np.partition(cosines, -count, axis=1)[:, -count:].mean(axis=1)})
+
+
+def _unit(x: np.ndarray) -> np.ndarray:
+    return x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-12)
+
+
 def _linear_probe(x: np.ndarray, y: np.ndarray, k: int) -> Callable[[np.ndarray], Predictions]:
     """Logistic regression on features, in which label k is a dustbin."""
     from sklearn.linear_model import LogisticRegression
@@ -50,7 +68,7 @@ def _linear_probe(x: np.ndarray, y: np.ndarray, k: int) -> Callable[[np.ndarray]
     mean = x.mean(axis=0)
 
     def normalised(x: np.ndarray) -> np.ndarray:
-        return _LENGTH * (x - mean) / np.maximum(np.linalg.norm(x - mean, axis=1, keepdims=True), 1e-12)
+        return _LENGTH * _unit(x - mean)
 
     probe = LogisticRegression(max_iter=1000).fit(normalised(x), y) if len(np.unique(y)) > 1 else None
 
@@ -75,13 +93,22 @@ def _from_features(pilots: Pilots, data: Datasets, pool: Source, *, whole: bool)
     y = np.append(labels.of(train), np.full(len(sampled), k))
     fold = np.concatenate([_folds(part, data.frame, _FOLDS) for part in parts])
 
-    probes = {index: _linear_probe(x[fold != index], y[fold != index], k) for index in np.unique(fold)}
-    by_fold = trees.concatenate(predict(x[fold == index]) for index, predict in probes.items())
-    scored = trees.take(by_fold, np.argsort(np.argsort(fold, kind="stable")))
-    rest = rest if whole else rest[:0]
-    others = [probes[0](backbone.outputs(pool.select(rest[rows])).features) for rows in spans(len(rest), 8192)]
-    known, of_pool = trees.take(scored, y < k), trees.concatenate([trees.take(scored, y == k), *others])
-    return Evidence(known, known.correct(train), np.append(sampled, rest), of_pool)
+    def cross_fitted(predict: Callable[[np.ndarray, np.ndarray], Predictions]) -> Predictions:
+        by_fold = trees.concatenate(predict(fold != index, x[fold == index]) for index in np.unique(fold))
+        return trees.take(by_fold, np.argsort(np.argsort(fold, kind="stable")))
+
+    def without_pool(kept: np.ndarray, features: np.ndarray) -> Predictions:
+        kept = kept & (y < k)
+        return _by_neighbours(features, x[kept], _linear_probe(x[kept], y[kept], k)(features))
+
+    scored = cross_fitted(lambda kept, features: _linear_probe(x[kept], y[kept], k)(features))
+    blind = cross_fitted(without_pool)
+    of_pool, rest = [trees.take(scored, y == k)], rest if whole else rest[:0]
+    if len(rest):
+        probe = _linear_probe(x[fold != 0], y[fold != 0], k)
+        of_pool += [probe(backbone.outputs(pool.select(rest[rows])).features) for rows in spans(len(rest), 8192)]
+    known, both = trees.take(scored, y < k), (trees.take(blind, y < k), trees.take(blind, y == k))
+    return Evidence(known, known.correct(train), np.append(sampled, rest), trees.concatenate(of_pool), both)
 
 
 def _from_pilot(pilots: Pilots, data: Datasets, pool: Source, fraction: float) -> Evidence:
@@ -95,8 +122,18 @@ def _from_pilot(pilots: Pilots, data: Datasets, pool: Source, fraction: float) -
     held = _folds(data.train, data.frame, max(2, len(data.train) // _MOST_HELD_OUT)) == 0
     train, held_out = (data.train.select(np.flatnonzero(side)) for side in (~held, held))
     pilot = pilots.train("pilot", TrainingSet.of(data.frame, train, against or None), fraction=fraction, p=_PILOT_P)
-    known = pilots.predictions(pilot, held_out)
-    return Evidence(known, known.correct(held_out), rows, pilots.predictions(pilot, pool.select(rows)))
+    known, sample = pilots.predictions(pilot, held_out), pool.select(rows)
+
+    alone = TrainingSet.of(data.frame, train)
+    blind = pilots.train("blind pilot", alone, fraction=fraction, p=0.0, ops=(augment.other_camera,))
+    bank = blind.outputs(train.sample(max(_SAMPLE, 10 * len(train.class_names)))).features
+    # Normalised by its own statistics, a pool loses a change of exposure or colour, however strong.
+    own = dataclasses.replace(blind.predictor, normalization=measure_normalization(sample, data.frame))
+    scoring = [(blind, held_out), (blind, sample), (Forward(own, blind.variables, pilots.mesh), sample)]
+    outputs = (forward.outputs(images) for forward, images in scoring)
+    ours, *theirs = (_by_neighbours(each.features, bank, Predictions.of(each.logits, {})) for each in outputs)
+    likelier = max(theirs, key=lambda each: share.estimate(ours, each, len(train.class_names)).share)
+    return Evidence(known, known.correct(held_out), rows, pilots.predictions(pilot, sample), (ours, likelier))
 
 
 def gather(pilots: Pilots, data: Datasets, pool: Source, *, pilot_steps: float, whole: bool = False) -> Evidence:

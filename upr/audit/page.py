@@ -57,6 +57,7 @@ def _table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def render(report: Mapping[str, Any], suspects: Mapping[str, Sequence[Tile]], copies: Sequence[Tile]) -> str:
     low, high = report["interval"]
+    amount = "An unknown part" if report["in_class_share"] is None else f"An estimated {report['in_class_share']:.0%}"
     classes = (
         f"<h3>{_text(name)}: about {report['by_class'][name]:.1%} of the pool</h3>{_sheet(tiles)}"
         for name, tiles in suspects.items()
@@ -69,8 +70,8 @@ def render(report: Mapping[str, Any], suspects: Mapping[str, Sequence[Tile]], co
 <p>{report["pool_images"]:,} images in <code>{_text(report["pool"])}</code>. Point at an image to see its name.</p>
 <p class="verdict">{_text(report["verdict"])}</p>
 <h2>Images of the task's own classes</h2>
-<p>An estimated {report["in_class_share"]:.0%} of the pool (95% interval: {low:.0%} to {high:.0%}), from
-{report["held_out_images"]:,} held-out labeled images. The estimate errs upward, since look-alikes count too.
+<p>{amount} of the pool (95% interval: {low:.0%} to {high:.0%}), from
+{report["held_out_images"]:,} held-out labeled images. Look-alikes count too.
 Below are the likeliest suspects of a sample, under the class that a model gives them.</p>
 {"".join(classes)}
 <h2>Duplicates</h2>

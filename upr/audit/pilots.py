@@ -11,13 +11,13 @@ import scipy.special
 from jax.sharding import Mesh
 
 from upr import losses
+from upr.augment import Op
 from upr.data.feeds import TrainingSet
 from upr.data.source import Source
 from upr.forward import METHOD, Forward, Predictions
 from upr.objectives import Output
 from upr.recipe import Recipe
 from upr.runs import checkpoints
-from upr.runs.folder import saved_steps
 from upr.training import loop, state
 from upr.training.log import Log
 from upr.training.trainer import Trainer
@@ -38,13 +38,14 @@ class Pilots:
     def _place(self, name: str) -> Path:
         return self.folder / SCRATCH / f"{name}-{self.key}"
 
-    def train(self, name: str, data: TrainingSet, *, fraction: float, p: float) -> Forward:
-        """With a dustbin for the universum of `data`, if it has one."""
+    def train(self, name: str, data: TrainingSet, *, fraction: float, p: float, ops: tuple[Op, ...] = ()) -> Forward:
+        """With a dustbin for the universum of `data`, if it has one, and with further augmentations."""
         whole, place = self.recipe.steps, self._place(name)
         steps = max(round(fraction * whole), min(whole, _LEAST_STEPS))
         warmup_steps = self.recipe.optimizer.warmup_steps * steps // whole
         recipe = self.recipe.with_prescription("dustbin", p)
         recipe = recipe.with_optimizer(steps=steps, schedule="linear", warmup_steps=warmup_steps)
+        recipe = dataclasses.replace(recipe, view=dataclasses.replace(recipe.view, ops=recipe.view.ops + ops))
         place.mkdir(parents=True, exist_ok=True)
         with Trainer(recipe, data, self.mesh, place) as trainer, Log(place, trainer.step) as log:
             loop.fit(trainer, place, log, watched={}, title=f"Training the {name}")
@@ -58,7 +59,7 @@ class Pilots:
         return found._replace(scores={METHOD: scipy.special.log_expit(log_odds).sum(axis=0)})
 
     def has(self, name: str) -> bool:
-        return bool(saved_steps(self._place(name)))
+        return checkpoints.newest(self._place(name), ["variables"]) is not None
 
     def variables(self, name: str) -> Any:
         """A pilot's, for the run's own network, whose head may lack the dustbin or have several. None if lost."""

@@ -1,5 +1,6 @@
 """`audit`: what is wrong with a pool, as figures and as a page. docs/pools.md describes both."""
 
+import dataclasses
 import os
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 
-from upr import distributed, files, recipe, runtime
+from upr import distributed, files, outputs, recipe, runtime
 from upr.audit import duplicates, evidence, page, pilots, share, shortcuts
 from upr.audit.duplicates import Duplicate
 from upr.config import Config, Prescription, override
@@ -16,7 +17,7 @@ from upr.data.source import Source
 from upr.errors import InputError
 from upr.runs.describe import describe, load_data
 
-FORMAT = 1
+FORMAT = 2
 REPORT, PAGE = "audit.json", "audit.html"
 _SHOWN_CLASSES, _SHOWN_SUSPECTS, _SHOWN_COPIES = 20, 11, 48
 _PRETRAINED_LOOK_ALIKES = 0.05
@@ -46,11 +47,18 @@ def _pair(data: Datasets, pool: Source, copy: Duplicate) -> page.Tile:
 
 def verdict(report: dict[str, Any], *, look_alikes: float) -> str:
     (low, high), estimate, copies = report["interval"], report["in_class_share"], len(report["duplicates"])
-    amount = f"about {estimate:.0%} of it ({low:.0%} to {high:.0%}) looks like the task's own classes"
-    if estimate < look_alikes:
-        parts = [f"The pool looks clean: {amount}, which look-alikes alone would explain."]
+    if estimate is None:
+        parts = [
+            "The audit cannot tell how much of the pool is of the task's own classes. To a model that never saw it, "
+            f"about {report['blind_share']:.0%} looks so, yet one that trains on it sets it apart, as it would a pool "
+            "from another camera. Training will leave it out; give a pool from the source of the labeled images, or "
+            "label some from its own."
+        ]
     else:
-        parts = [f"The pool is not safe to use as it is: {amount}. Train with prescription.clean=auto."]
+        amount = f"about {estimate:.0%} of it ({low:.0%} to {high:.0%}) looks like the task's own classes"
+        clean = f"The pool looks clean: {amount}, which look-alikes alone would explain."
+        unsafe = f"The pool is not safe to use as it is: {amount}. Train with prescription.clean=auto."
+        parts = [clean if estimate < look_alikes else unsafe]
     if copies:
         parts.append(f"Copies of labeled or test images: {copies:,}; prescription.clean=auto drops them.")
     if telling := [cue for cue, auroc in report["shortcuts"].items() if auroc >= shortcuts.TELLING]:
@@ -67,14 +75,17 @@ def _measure(config: Config, folder: Path, mesh: Mesh) -> tuple[dict[str, Any], 
     run, pool = describe(config, data), data.parts("universum")["universum"]
     built = recipe.build(config, len(run.class_names), run.normalization)
     copies, distinct = duplicates.of_labeled(pool, data)
-    estimate = share.ShareEstimate(0.0, (0.0, 0.0), np.zeros(len(run.class_names)))
-    suspects, held_out, sampled = {}, 0, 0
+    estimate = blind = share.ShareEstimate(0.0, (0.0, 0.0), np.zeros(len(run.class_names)))
+    suspects, held_out, sampled, undecided = {}, 0, 0, False
     if len(distinct):
         others = pool.select(distinct)
         with files.locked(folder):
             own = pilots.Pilots(built, mesh, folder, run.key)
             found = evidence.gather(own, data, others, pilot_steps=config.cleaning.pilot_steps)
-        estimate = share.estimate(found.known, found.pool, len(run.class_names))
+        estimate, blind = found.estimates(len(run.class_names))
+        if undecided := share.is_contradicted(estimate, blind):
+            estimate = dataclasses.replace(blind, interval=(estimate.interval[0], blind.interval[1]))
+            found = found._replace(known=found.blind[0], pool=found.blind[1])
         suspects = _suspects(data, others, found, estimate.by_class)
         held_out, sampled = len(found.correct), len(found.rows)
 
@@ -86,7 +97,8 @@ def _measure(config: Config, folder: Path, mesh: Mesh) -> tuple[dict[str, Any], 
         "format": FORMAT,
         "pool": pool.spec,
         "pool_images": len(pool),
-        "in_class_share": 1 - rest * (1 - estimate.share),
+        "in_class_share": None if undecided else 1 - rest * (1 - estimate.share),
+        "blind_share": 1 - rest * (1 - blind.share),
         "interval": [1 - rest * (1 - end) for end in estimate.interval],
         "by_class": dict(zip(run.class_names, by_class.tolist(), strict=True)),
         "held_out_images": held_out,
@@ -103,14 +115,16 @@ def _measure(config: Config, folder: Path, mesh: Mesh) -> tuple[dict[str, Any], 
     return report, page.render(report, suspects, pairs)
 
 
-def audit_pool(config: Config, workdir: str | os.PathLike[str]) -> dict[str, Any]:
+def audit_pool(config: Config, workdir: str | os.PathLike[str], *, overwrite: bool = False) -> dict[str, Any]:
     """Writes `audit.json` and `audit.html` in `workdir`, and returns the contents of the first."""
     runtime.configure()
     if not config.data.universum:
         raise InputError("data.universum is empty; give the pool to audit with --config.data.universum=SOURCE.")
     config = override(config, {"data.unknown": ""})
     config.prescription = Prescription(keep=config.prescription.keep)  # The default one reads the pool and cleans it.
-    folder, mesh = Path(workdir).expanduser(), distributed.make_mesh()
+    folder, mesh = files.local_path(workdir), distributed.make_mesh()
+    outputs.guard(folder / REPORT, "audit report", overwrite=overwrite)
+    outputs.guard(folder / PAGE, "audit page", overwrite=overwrite)
     report, html = _measure(recipe.checked(config, mesh.size), folder, mesh)
     files.write_text(folder / PAGE, html)
     files.write_json(folder / REPORT, report)

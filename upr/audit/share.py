@@ -8,6 +8,8 @@ from upr.forward import Predictions
 
 _BINS = np.array([0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7])  # In smaller ones, chance can hide a share of 0.1.
 _FEW = 20
+# On CIFAR pools from one camera, the blind estimate's lower end stays below this line over the sharp estimate.
+_BLIND_OFFSET, _BLIND_SLOPE = 0.1, 1.15
 _ERRORS = 2.4  # More than 1.96 standard errors, since the lowest of several bins is taken.
 
 
@@ -60,3 +62,12 @@ def estimate(known: Predictions, pool: Predictions, classes: int) -> ShareEstima
     low, high = np.clip(ratio[best] + np.array([-1, 1]) * margin(ratio)[best], 0, 1).tolist()
     counts = np.bincount(pool.best[rank < q[best]], minlength=classes)
     return ShareEstimate(share, (min(low, share), max(high, share)), share * counts / max(1, int(counts.sum())))
+
+
+def is_contradicted(sharp: ShareEstimate, blind: ShareEstimate) -> bool:
+    """Whether a model that never saw the pool finds more in it than look-alikes would explain.
+
+    One that was trained against the pool gives the sharper estimate. But if the pool is from another camera, it
+    learns the camera, and finds nothing.
+    """
+    return blind.interval[0] > _BLIND_OFFSET + _BLIND_SLOPE * sharp.share

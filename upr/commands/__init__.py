@@ -1,13 +1,12 @@
 """One file a command, each with `define(flags)` and `run(flags)`. Heavy imports wait until `run`."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from absl import flags
 
-from upr import config
+from upr import config, files
 from upr.errors import InputError
 
 
@@ -28,7 +27,7 @@ def define_trust(values: flags.FlagValues) -> None:
 
 def run_folders(values: flags.FlagValues) -> list[Path]:
     given = required(values, "workdir")
-    folders = [Path(folder).expanduser() for folder in ([given] if isinstance(given, str) else given)]
+    folders = [files.local_path(folder) for folder in ([given] if isinstance(given, str) else given)]
     for folder in folders:
         if not folder.is_dir():
             raise InputError(f"There is no folder {folder}; give --workdir the folder that training wrote.")
@@ -39,18 +38,19 @@ def run_folder(values: flags.FlagValues) -> Path:
     return run_folders(values)[0]
 
 
-def output(values: flags.FlagValues, *suffixes: str, inputs: Sequence[str] = ()) -> Path | None:
-    """The path in --output, unless writing there would destroy an input or a part of the run."""
+def define_overwrite(values: flags.FlagValues) -> None:
+    flags.DEFINE_boolean(
+        "overwrite", False, "replace an existing file even if upr did not write it", flag_values=values
+    )
+
+
+def output(values: flags.FlagValues, *suffixes: str) -> Path | None:
+    """The path in --output."""
     if not values.output:
         return None
-    from upr.runs.folder import FILES
-
-    path = Path(values.output).expanduser()
+    path = files.local_path(values.output)
     if path.is_dir() or (suffixes and path.suffix.lower() not in suffixes):
         raise InputError(f"--output is {path}; give the name of a {' or '.join(suffixes) or 'new'} file.")
-    precious = [*map(Path, inputs), *(folder / name for folder in run_folders(values) for name in FILES)]
-    if path.resolve() in {each.resolve() for each in precious}:
-        raise InputError(f"--output would replace {path}, which is an input or a part of the run; give another name.")
     return path
 
 
@@ -79,5 +79,5 @@ def define_config(values: flags.FlagValues) -> None:
 def config_from(values: flags.FlagValues) -> tuple[config.Config, Path]:
     """The config with its overrides, and the run's folder."""
     name = required(values, "config")
-    folder = Path(values.workdir or Path("runs", Path(name).stem)).expanduser()
+    folder = files.local_path(values.workdir or Path("runs", Path(name).stem))
     return config.load_config(name, overrides_from(values)), folder

@@ -13,6 +13,7 @@ from upr.data import specs
 
 def define(values: flags.FlagValues) -> None:
     commands.define_config(values)
+    commands.define_overwrite(values)
 
 
 def run(values: flags.FlagValues) -> None:
@@ -20,5 +21,5 @@ def run(values: flags.FlagValues) -> None:
     specs.check_fields(dataclasses.replace(config.data, unknown=""), with_pool=True, note=config.note)
     from upr.audit import report
 
-    print(console.printable(report.audit_pool(config, folder)["verdict"]))
+    print(console.printable(report.audit_pool(config, folder, overwrite=values.overwrite)["verdict"]))
     console.say(f"See the suspects in {folder / report.PAGE}, and the figures in {folder / report.REPORT}.")

@@ -23,6 +23,7 @@ _COLUMNS = {
 def define(values: flags.FlagValues) -> None:
     flags.DEFINE_multi_string("workdir", [], "the folder of a trained run; may be repeated", flag_values=values)
     commands.define_trust(values)
+    commands.define_overwrite(values)
     flags.DEFINE_string("data", None, "held-out labeled images (default: the run's test set)", flag_values=values)
     flags.DEFINE_integer("sign_steps", 200, "steps of fitting random signs, or 0 for none", 0, flag_values=values)
     flags.DEFINE_integer("sign_images", 2000, "images that get a random sign", 2, flag_values=values)
@@ -40,6 +41,9 @@ def run(values: flags.FlagValues) -> None:
 
     options = {"sign_steps": values.sign_steps, "sign_images": values.sign_images}
     runs = [upr.load(folder, trust_code=values.trust_code).trained for folder in folders]
+    for trained in runs:
+        trained.guard(output, "complexity report", overwrite=values.overwrite, companions=[output.with_suffix(".png")])
+        trained.guard(output.with_suffix(".png"), "complexity report", overwrite=True)
     reports = [complexity.measure(trained, values.data, **options) for trained in runs]
     files.write_json(output, reports)
     complexity.draw(output.with_suffix(".png"), reports)

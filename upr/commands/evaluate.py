@@ -3,7 +3,6 @@
 Measures a run's error, and how well it rejects each source of unknown images.
 """
 
-from pathlib import Path
 from typing import Any
 
 from absl import flags
@@ -23,6 +22,7 @@ _MEASURES = {
 
 def define(values: flags.FlagValues) -> None:
     commands.define_run(values)
+    commands.define_overwrite(values)
     flags.DEFINE_string("data", None, "labeled images (default: the run's test set)", flag_values=values)
     flags.DEFINE_multi_string("unknown", [], "images of no known class; may be repeated", flag_values=values)
     flags.DEFINE_multi_string(
@@ -37,6 +37,8 @@ def define(values: flags.FlagValues) -> None:
 
 def _show(report: dict[str, Any]) -> None:
     print(f"{report['test_images']:,} images of {report['source']}, step {report['step']}")
+    if report["test_images_left_out"]:
+        print(f"Another {report['test_images_left_out']:,} are left out, since the run trained on them.")
     rows = [[views, *(f"{error:.2f}" for error in errors.values())] for views, errors in report["by_views"].items()]
     print(console.table(rows, ["views", "test error, %", "top-5 error, %"], stralign="right"))
     print(f"Expected calibration error (ECE): {report['calibration_error']:.2f}%")
@@ -56,10 +58,14 @@ def run(values: flags.FlagValues) -> None:
     specs.check(values.data, *values.unknown)
     output = commands.output(values, ".json")
     import upr
+    from upr.inference.classifier import EVALUATION_PLOT
 
-    plot = Path(values.figures) if values.figures else commands.in_folder_if_writable(folder, "evaluation.png")
-    report = upr.load(folder, trust_code=values.trust_code).evaluate(
-        values.data, values.unknown, views=values.views, scores=values.score, figures=plot
+    classifier = upr.load(folder, trust_code=values.trust_code)
+    if output:
+        classifier.trained.guard(output, "evaluation report", overwrite=values.overwrite)
+    plot = values.figures or commands.in_folder_if_writable(folder, EVALUATION_PLOT)
+    report = classifier.evaluate(
+        values.data, values.unknown, views=values.views, scores=values.score, figures=plot, overwrite=values.overwrite
     )
     if output:
         files.write_json(output, report)

@@ -3,6 +3,8 @@
 Writes the model as one file that JAX runs without upr: weights, preprocessing, class names and threshold.
 """
 
+import importlib.metadata
+
 from absl import flags
 
 from upr import commands, console
@@ -10,6 +12,7 @@ from upr import commands, console
 
 def define(values: flags.FlagValues) -> None:
     commands.define_run(values)
+    commands.define_overwrite(values)
     flags.DEFINE_string("output", None, "the file to write (default: DIR/model.jax)", flag_values=values)
 
 
@@ -19,9 +22,9 @@ def run(values: flags.FlagValues) -> None:
     import upr
 
     classifier = upr.load(folder, trust_code=values.trust_code)
+    classifier.export(path, overwrite=values.overwrite)
     if not classifier.threshold:
         console.say(
             "This model has no threshold, so its export never says none_of_the_above; `upr calibrate` sets one."
         )
-    classifier.export(path)
-    print(f"Wrote {path}.")
+    print(f"Wrote {path}, for JAX {importlib.metadata.version('jax')} and its releases of the next six months.")

@@ -22,6 +22,7 @@ Row = dict[str, Any]
 
 def define(values: flags.FlagValues) -> None:
     commands.define_run(values)
+    commands.define_overwrite(values)
     flags.DEFINE_string("output", None, "a .csv or .jsonl file (default: a table on the terminal)", flag_values=values)
 
 
@@ -43,10 +44,12 @@ def run(values: flags.FlagValues, *inputs: str) -> None:
         raise InputError("There is nothing to classify; give files, folders or arrays after the flags.")
     if len(inputs) == 1:  # Among several, a missing one gets a row.
         specs.check(*inputs)
-    output = commands.output(values, ".csv", ".jsonl", inputs=inputs)
+    output = commands.output(values, ".csv", ".jsonl")
     import upr
 
     classifier = upr.load(folder, trust_code=values.trust_code)
+    if output:
+        classifier.trained.guard(output, "list of predictions", overwrite=values.overwrite, inputs=inputs)
     read, first_error = False, ""
     if not classifier.threshold:
         console.say("This model has no threshold, so it never says none_of_the_above; `upr calibrate` sets one.")

@@ -3,11 +3,12 @@
 Decodes and shrinks a source once, into a folder that is itself a source. Run it again to finish an interrupted one.
 """
 
+import dataclasses
 from pathlib import Path
 
 from absl import flags
 
-from upr import commands, config
+from upr import commands, config, files
 from upr.data import specs
 from upr.errors import InputError
 
@@ -25,14 +26,15 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    spec, folder = commands.required(values, "data"), Path(commands.required(values, "output")).expanduser()
+    spec, folder = commands.required(values, "data"), files.local_path(commands.required(values, "output"))
     data = config.load_config(values.config).data
     if Path(spec).resolve() in folder.resolve().parents:
         raise InputError(f"{folder} is inside {spec}, where it would be taken for pictures; give a folder elsewhere.")
     specs.check(spec)
-    from upr.data import opening, prepared
-    from upr.data.images import Frame
+    from upr.data import datasets, opening, prepared
 
-    frame = Frame(values.size or data.size, values.max_aspect or data.max_aspect)
+    frame = datasets.frame_of(
+        dataclasses.replace(data, size=values.size or data.size, max_aspect=values.max_aspect or data.max_aspect)
+    )
     result = prepared.prepare(opening.open_source(spec), frame, folder)
     print(f"{folder} holds {len(result):,} images with a short side of {frame.side} pixels.")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from absl import flags
 
-from upr import commands, console
+from upr import commands, console, files
 from upr.errors import InputError
 
 
@@ -25,7 +25,7 @@ def run(values: flags.FlagValues) -> None:
     from upr.studies import grid
 
     name, overrides = commands.required(values, "sweep"), commands.overrides_from(values)
-    described, folder = grid.load(name), Path(values.workdir or Path("sweeps", Path(name).stem))
+    described, folder = grid.load(name), files.local_path(values.workdir or Path("sweeps", Path(name).stem))
     stand_ins = {}
     for pair in values.source:
         old, _, new = pair.partition("=")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from upr import console, files, metrics
+from upr import cache, console, files, metrics
 from upr.config import Data
 from upr.data import identity, labels, opening, prepared, specs, wordnet
 from upr.data.images import Frame
@@ -19,7 +19,10 @@ _MEMORY_BYTES = 2**31  # A source up to this size is read once and kept.
 
 @dataclasses.dataclass(frozen=True)
 class Datasets:
+    """`fingerprints` are of the sets as they were given, before anything that the run trains on was left out."""
+
     frame: Frame
+    fingerprints: dict[str, str]
     train: Source
     test: Source
     validation: Source | None = None
@@ -30,9 +33,9 @@ class Datasets:
         """Those of the named parts that there are."""
         return {name: part for name in names if (part := getattr(self, name))}
 
-    def fingerprints(self) -> dict[str, str]:
-        parts = self.parts(*specs.LABELED, "universum").items()
-        return {name: identity.fingerprint(part, self.frame, labeled=name != "universum") for name, part in parts}
+    def without_pool(self) -> "Datasets":
+        fingerprints = {name: value for name, value in self.fingerprints.items() if name != "universum"}
+        return dataclasses.replace(self, fingerprints=fingerprints, universum=None)
 
 
 def frame_of(data: Data) -> Frame:
@@ -42,10 +45,14 @@ def frame_of(data: Data) -> Frame:
 def ready(source: Source, data: Data) -> Source:
     """`source` made quick to read: decoded once if the cache may hold it, and in memory if it is small."""
     frame = frame_of(data)
-    encoded = source.reader.stamp(np.arange(0)) is not None
-    if encoded and len(source) * Frame(frame.side).bytes <= data.cache_gib * 2**30:
+    encoded = source.reader.stamp(np.arange(0), str) is not None
+    usual = dataclasses.replace(frame, max_aspect=min(frame.max_aspect, 4 / 3))
+    if encoded and len(source) * usual.bytes <= data.cache_gib * 2**30:
         source = prepared.cached(source, frame)
-    return source.in_memory(frame) if len(source) * frame.bytes <= _MEMORY_BYTES else source
+        cache.trim(cache.DATA, data.cache_gib)
+    if len(source) * frame.bytes <= _MEMORY_BYTES:
+        source = source.in_memory(frame)
+    return identity.with_hashes(source, frame) if len(source) <= identity.MOST_HASHED else source
 
 
 def _without_listed(pool: Source, path: Path) -> Source:
@@ -78,16 +85,19 @@ def universum(pool: Source, data: Data, class_names: tuple[str, ...]) -> Source:
     return ready(dataclasses.replace(pool, labels=None), data)
 
 
-def split(source: Source, count: int, frame: Frame) -> tuple[Source, Source]:
+def split(source: Source, count: int, data: Data) -> tuple[Source, Source]:
     """The rest, and about `count` images in the classes' proportions. Copies of an image stay on one side."""
-    classes = labels.of(source)
-    digests = identity.of_pixels(source, frame) if source.loaded else np.arange(len(source))
-    first = np.random.RandomState(0).permutation(np.sort(np.unique(digests, return_index=True)[1]))
+    classes, frame = labels.of(source), frame_of(data)
+    if data.rules > 1:
+        groups = identity.copy_groups(source, frame)
+    else:
+        groups = identity.image_hashes(source, frame)[:, 0] if source.loaded else np.arange(len(source))
+    first = np.random.RandomState(0).permutation(np.sort(np.unique(groups, return_index=True)[1]))
     first = first[np.argsort(classes[first], kind="stable")]
     rank = np.arange(len(first)) - np.searchsorted(classes[first], classes[first])
     sizes = np.bincount(classes[first])[classes[first]]
     spare = rank < sizes - 1  # Every class keeps an image to train on.
-    chosen = np.isin(digests, digests[first[spare][np.argsort(((rank + 0.5) / sizes)[spare], kind="stable")[:count]]])
+    chosen = np.isin(groups, groups[first[spare][np.argsort(((rank + 0.5) / sizes)[spare], kind="stable")[:count]]])
     if not chosen.any():
         raise InputError(f"{source.spec} has no images to spare for testing; give more, or a data.test.")
     return source.select(np.flatnonzero(~chosen)), source.select(np.flatnonzero(chosen))
@@ -105,7 +115,7 @@ def _open_labeled(spec: str) -> Source:
 
 
 def _split_test(source: Source, data: Data) -> tuple[Source, Source]:
-    return split(source, math.ceil(data.holdout * len(source)), frame_of(data))
+    return split(source, math.ceil(data.holdout * len(source)), data)
 
 
 def _calibration_count(labeled: int, keep: float, holdout: float) -> int:
@@ -131,14 +141,25 @@ def load(data: Data, *, with_pool: bool = True, cleaned: bool = False, keep: flo
     if "test" not in parts:
         parts["train"], parts["test"] = _split_test(parts["train"], data)
         console.say(f"No data.test was given, so {len(parts['test']):,} labeled images are held out for testing.")
-    if "validation" in parts:
-        trained = [parts["train"], None if cleaned else parts.get("universum")]
-        marks = np.concatenate([identity.marks(source, frame) for source in trained if source])
-        parts["validation"] = identity.held_out(parts["validation"], frame, marks)
-    elif keep and (count := _calibration_count(len(parts["train"]), keep, data.holdout)):
-        parts["train"], parts["validation"] = split(parts["train"], count, frame)
+    pool = [parts["universum"]] if "universum" in parts else []
+    given = {name for name in ("validation", "test", "unknown") if getattr(data, name)}
+    if keep and "validation" not in parts and (count := _calibration_count(len(parts["train"]), keep, data.holdout)):
+        parts["train"], parts["validation"] = split(parts["train"], count, data)
         console.say(f"{len(parts['validation']):,} labeled images are held out to set the threshold.")
-    return Datasets(frame, **parts)
+    fingerprints = {
+        name: identity.fingerprint(part, frame, labeled=name in specs.LABELED) for name, part in parts.items()
+    }
+
+    with_copies = identity.Seen.of(frame, parts["train"], pool)
+    seen = with_copies._replace(hashes=with_copies.hashes[: len(parts["train"])]) if cleaned else with_copies
+    if data.rules == 1 and "validation" in given:  # Its fingerprint was taken without the exact copies.
+        others = ~np.isin(identity.image_hashes(parts["validation"], frame)[:, 0], seen.hashes)
+        fingerprints["validation"] = identity.fingerprint(
+            parts["validation"].select(np.flatnonzero(others)), frame, labeled=True
+        )
+    for name in filter(parts.__contains__, ("validation", "test", "unknown")):
+        parts[name] = (with_copies if name == "unknown" else seen).unseen(parts[name], own_split=name not in given)
+    return Datasets(frame, fingerprints, **parts)
 
 
 def labeled(spec: str, data: Data, class_names: tuple[str, ...]) -> Source:
@@ -151,17 +172,17 @@ def test_set(data: Data, class_names: tuple[str, ...], fingerprint: str) -> Sour
     frame = frame_of(data)
     if data.test:
         return labeled(data.test, data, class_names)
-    _, test = _split_test(labeled(data.train, data, class_names), data)
+    rest, test = _split_test(labeled(data.train, data, class_names), data)
     if identity.fingerprint(test, frame, labeled=True) != fingerprint:
         raise InputError(
             f"The test images were split off {data.train}, which has changed since; give others with --data."
         )
-    return test
+    return identity.Seen.of(frame, rest).unseen(test, own_split=True)
 
 
 def training_set(data: Data, keep: float, fingerprint: str) -> Source:
     """The labeled images that a run trained on."""
-    train = load(dataclasses.replace(data, unknown=""), with_pool=False, keep=keep).train
-    if identity.fingerprint(train, frame_of(data), labeled=True) != fingerprint:
+    found = load(dataclasses.replace(data, unknown=""), with_pool=False, keep=keep)
+    if found.fingerprints["train"] != fingerprint:
         raise InputError(f"{data.train} has changed since the run trained on it; put it back as it was.")
-    return train
+    return found.train

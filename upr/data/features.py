@@ -11,9 +11,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from upr import files
-from upr.data.images import Frame
-from upr.pixels import Normalization, Pixels
+from upr import cache
+from upr.pixels import Pixels
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +28,7 @@ class FeatureCache:
         for keys, leaf in jax.tree.leaves_with_path(variables):
             if keys[1].key != "head":
                 digest.update(np.ascontiguousarray(leaf).view(np.uint8).data)
-        return cls(files.cache_folder() / "features" / f"{digest.hexdigest()[:32]}.sqlite")
+        return cls(cache.folder("features") / f"{digest.hexdigest()[:32]}.sqlite")
 
     @contextlib.contextmanager
     def _table(self) -> Iterator[sqlite3.Connection]:

@@ -1,6 +1,7 @@
 """From a picture in any common form to 8-bit RGB pixels of the size that a run works at."""
 
 import dataclasses
+import errno
 import io
 import warnings
 from pathlib import Path
@@ -16,6 +17,7 @@ pillow_heif.register_heif_opener()
 MAX_PIXELS = 150_000_000
 # Pillow's other decoders include some that run outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "HEIF", "AVIF", "GIF", "BMP", "PPM", "JPEG2000")
+_PASSING_ERRORS = (errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # They say nothing of the file.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is the limit here.
 
 Picture = np.ndarray | bytes | Path  # Pixels [H, W] or [H, W, 1 to 4], an encoded file, or its path.
@@ -77,6 +79,11 @@ def _rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
+def as_rgb(image: Image.Image) -> Image.Image:
+    """Upright, and in 8-bit RGB."""
+    return _rgb(ImageOps.exif_transpose(image))
+
+
 def _decode(picture: bytes | Path, side: int) -> Image.Image:
     too_large = f"it has more than {MAX_PIXELS:,} pixels; shrink it"
     try:
@@ -84,15 +91,16 @@ def _decode(picture: bytes | Path, side: int) -> Image.Image:
             if image.width * image.height > MAX_PIXELS:
                 raise Unreadable(too_large)
             image.draft(None, (side, side))  # A JPEG decodes at a half, a quarter or an eighth of its size.
-            ImageOps.exif_transpose(image, in_place=True)
-            return _rgb(image).copy()
-    except Unreadable:
+            return as_rgb(image)
+    except (Unreadable, MemoryError):
         raise
     except Image.DecompressionBombError as error:
         raise Unreadable(too_large) from error
     except Image.UnidentifiedImageError as error:
         raise Unreadable("it is not an image in a known format") from error
     except Exception as error:  # Decoders raise all kinds on damaged files.
+        if isinstance(error, OSError) and error.errno in _PASSING_ERRORS:
+            raise OSError(error.errno, error.strerror, str(picture) if isinstance(picture, Path) else None) from error
         raise Unreadable(
             getattr(error, "strerror", None) or f"it is damaged ({' '.join(str(error).split())})"
         ) from error

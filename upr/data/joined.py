@@ -8,7 +8,7 @@ import numpy as np
 
 from upr import trees
 from upr.data.images import Frame, Picture
-from upr.data.source import Source
+from upr.data.source import Locate, Source
 from upr.data.specs import SEPARATOR
 
 
@@ -36,8 +36,8 @@ class JoinedReader:
             row -= len(part)
         return self.parts[-1].name(row)
 
-    def stamp(self, rows: np.ndarray) -> str | None:
-        stamps = [part.reader.stamp(part.reader_rows(index)) for part, _, index in self._split(rows)]
+    def stamp(self, rows: np.ndarray, locate: Locate) -> str | None:
+        stamps = [part.reader.stamp(part.reader_rows(index), locate) for part, _, index in self._split(rows)]
         if not any(stamps):
             return None
         digest = hashlib.sha256(rows.tobytes())
@@ -58,6 +58,9 @@ def join(*parts: Source) -> Source:
     if caches := [part.cache for part in parts if part.cache]:
         shrunk = join(*(part.cache[1] if part.cache else part for part in bare))
         joined = dataclasses.replace(joined, cache=(caches[0][0], shrunk))
+    hashes = [part.hashes for part in parts if part.hashes is not None]
+    if len(hashes) == len(parts):
+        joined = dataclasses.replace(joined, hashes=np.concatenate(hashes))
     loaded = [part.loaded for part in parts if part.loaded]
     if len(loaded) == len(parts):
         joined = dataclasses.replace(joined, loaded=(loaded[0][0], trees.concatenate(pixels for _, pixels in loaded)))

@@ -52,6 +52,12 @@ def matched(source: Source, class_names: Sequence[str]) -> Source:
         known = ", ".join(class_names if len(class_names) <= 10 else [*class_names[:10], "..."])
         raise InputError(
             f"{source.name(row)} has the label {source.class_names[labels[row]]}, which is out of the range of the "
-            f"training classes ({known}); use the same class names everywhere."
+            f"training classes ({known}); use the same class names everywhere, and leave other classes out."
         )
     return dataclasses.replace(source, labels=table[labels], class_names=tuple(class_names))
+
+
+def check_known(source: Source, class_names: Sequence[str]) -> None:
+    """Refuses a source that has a class which is not among these. Images without a class pass."""
+    if source.labels is not None and np.any(source.labels != -1):
+        matched(source.select(np.flatnonzero(source.labels != -1)), class_names)

@@ -11,10 +11,11 @@ import numpy as np
 import tqdm
 from array_record.python import array_record_module
 
-from upr import console, files, migrations
+from upr import cache, console, files, migrations
+from upr.data import specs
 from upr.data.images import Frame
 from upr.data.readers.records import ArrayRecords
-from upr.data.source import Source, prefetched, spans
+from upr.data.source import Locate, Source, prefetched, spans
 from upr.errors import InputError
 
 MANIFEST = "prepared.json"
@@ -26,6 +27,7 @@ _SHAPE = struct.Struct("<HH")
 class PreparedReader:
     folder: Path
     records: ArrayRecords
+    lease: object = None  # On the cache's entry, if the folder is one.
 
     def fetch(self, rows: np.ndarray) -> list[np.ndarray]:
         records = self.records.fetch(rows)
@@ -34,7 +36,7 @@ class PreparedReader:
     def name(self, row: int) -> str:
         return f"{self.folder}[{row}]"
 
-    def stamp(self, rows: np.ndarray) -> None:
+    def stamp(self, rows: np.ndarray, locate: Locate) -> None:
         return None
 
 
@@ -43,8 +45,8 @@ def _shard(folder: Path, index: int) -> tuple[Path, Path]:
     return folder / f"{index:05}.array_record", folder / f"{index:05}.json"
 
 
-def _manifest(source: Source, frame: Frame) -> dict:
-    stamp = source.reader.stamp(source.reader_rows(np.arange(len(source))))
+def _manifest(source: Source, frame: Frame, locate: Locate) -> dict:
+    stamp = source.reader.stamp(source.reader_rows(np.arange(len(source))), locate)
     digest = hashlib.sha256(b"" if source.labels is None else source.labels.tobytes())
     if stamp is None:
         digest.update(source.sample(256).pixels(frame).canvas)
@@ -82,22 +84,33 @@ def _write_shard(source: Source, frame: Frame, records: Path, notes: Path, bar: 
     files.write_json(notes, {"count": len(source) - len(unreadable), "labels": labels, "unreadable": left_out})
 
 
+def _is_done(part: Source, frame: Frame, records: Path, notes: Path) -> bool:
+    """What could not be read is tried again: a decoder may have run out of memory, and called that damage."""
+    if not (records.exists() and notes.exists()):
+        return False
+    rows = np.array([entry["row"] for entry in files.read_json(notes)["unreadable"]], int)
+    return all(len(part.try_read(rows[some], frame)[1]) == len(some) for some in spans(len(rows), 32))
+
+
 def _write(source: Source, frame: Frame, folder: Path, manifest: dict) -> list[int]:
     """Writes the shards that are missing. Returns the positions in `source` that could not be read, and lists them."""
+    for left_by_a_kill in folder.glob(f"{files.PARTIAL}*"):
+        left_by_a_kill.unlink()
     if not (folder / MANIFEST).exists():
         files.write_json(folder / MANIFEST, manifest)
     size, unreadable = manifest["per_shard"], []
     with console.progress(total=len(source), desc=f"Shrinking {source.spec}", unit=" images", delay=1) as bar:
         for index in range(manifest["shards"]):
             part, (records, notes) = source.select(slice(index * size, (index + 1) * size)), _shard(folder, index)
-            if records.exists() and notes.exists():
+            if _is_done(part, frame, records, notes):
                 bar.total -= len(part)
             else:
+                notes.unlink(missing_ok=True)
                 _write_shard(part, frame, records, notes, bar)
     for index in range(manifest["shards"]):  # After the bar: a line would draw it early, and it would then stay open.
         for entry in files.read_json(_shard(folder, index)[1])["unreadable"]:
-            console.say(f"Left out {entry['name']}: {entry['why']}.")
             unreadable.append(index * size + entry["row"])
+            console.say(f"Left out {source.name(unreadable[-1])}: {entry['why']}.")
     if len(unreadable) == len(source):
         raise InputError(f"No picture in {source.spec} can be read; the lines above say why.")
     return unreadable
@@ -106,7 +119,7 @@ def _write(source: Source, frame: Frame, folder: Path, manifest: dict) -> list[i
 def prepare(source: Source, frame: Frame, folder: Path) -> Source:
     """Writes `source` into a new folder, or finishes one that was interrupted."""
     with files.locked(folder):
-        manifest, path = _manifest(source, frame), folder / MANIFEST
+        manifest, path = _manifest(source, frame, os.path.abspath), folder / MANIFEST
         others = [name for name in os.listdir(folder) if not name.startswith(".")]
         is_other_data = migrations.read_json("prepared", path) != manifest if path.exists() else bool(others)
         if is_other_data:
@@ -117,31 +130,31 @@ def prepare(source: Source, frame: Frame, folder: Path) -> Source:
 
 def cached(source: Source, frame: Frame) -> Source:
     """`source` without its unreadable pictures, read from a cache that is rebuilt when its files change."""
-    origin = (os.path.abspath(source.name(0)), source.spec, isinstance(source.rows, range), frame)
-    home = files.cache_folder() / "images" / hashlib.sha256(repr(origin).encode()).hexdigest()[:32]
-    pictures = dataclasses.replace(source, labels=None, class_names=())
-    with files.locked(home, wait=True):
-        manifest = _manifest(pictures, frame)
+    origin = (specs.anchored(source.spec, os.path.realpath), isinstance(source.rows, range), frame)
+    entry = cache.folder("images") / hashlib.sha256(repr(origin).encode()).hexdigest()[:32]
+    pictures, lease = dataclasses.replace(source, labels=None, class_names=()), cache.use(entry)
+    with files.locked(entry, wait=True):
+        manifest = _manifest(pictures, frame, os.path.realpath)
         # A run that still streams the old cache then fails to find it, rather than reading other pictures.
-        folder = home / hashlib.sha256(repr(manifest).encode()).hexdigest()[:32]
-        for stale in set(home.iterdir()) - {folder}:
+        folder = entry / hashlib.sha256(repr(manifest).encode()).hexdigest()[:32]
+        for stale in set(entry.glob("[!.]*")) - {folder}:
             shutil.rmtree(stale)
         readable = source.select(np.delete(np.arange(len(source)), _write(pictures, frame, folder, manifest)))
-        return dataclasses.replace(readable, cache=(frame, open_prepared(folder)))
+        return dataclasses.replace(readable, cache=(frame, open_prepared(folder, lease)))
 
 
-def open_prepared(folder: Path) -> Source:
+def open_prepared(folder: Path, lease: object = None) -> Source:
     with files.stored(folder):
-        return _open(folder)
+        return _open(folder, lease)
 
 
-def _open(folder: Path) -> Source:
+def _open(folder: Path, lease: object) -> Source:
     manifest = migrations.read_json("prepared", folder / MANIFEST)
     shards = [_shard(folder, index) for index in range(manifest["shards"])]
     if not all(path.exists() for shard in shards for path in shard):
         raise InputError(f"{folder} is only partly prepared; run the same `upr prepare` again to finish it.")
     notes = [files.read_json(path) for _, path in shards]
     counts, names = [note["count"] for note in notes], tuple(manifest["class_names"])
-    reader = PreparedReader(folder, ArrayRecords([str(path) for path, _ in shards], counts))
+    reader = PreparedReader(folder, ArrayRecords([str(path) for path, _ in shards], counts), lease)
     labels = np.concatenate([np.array(note["labels"], np.int32) for note in notes]) if names else None
     return Source(str(folder), reader, range(sum(counts)), labels, names)

@@ -13,6 +13,7 @@ from upr.errors import InputError
 from upr.pixels import Pixels
 
 T = TypeVar("T")
+Locate = Callable[[str], str]  # From a path as it was spelled to the one that identifies the file.
 _BATCH = 256
 
 
@@ -24,7 +25,7 @@ class Reader(Protocol):
     def name(self, row: int) -> str:
         """What a person would call this picture."""
 
-    def stamp(self, rows: np.ndarray) -> str | None:
+    def stamp(self, rows: np.ndarray, locate: Locate) -> str | None:
         """Changes when these pictures do. None if they need no decoding, so that a cache would gain nothing."""
 
 
@@ -53,6 +54,8 @@ class Source:
         labels: for each of `rows`, an index into `class_names` or -1. None if there are no labels at all.
         cache: a frame, and the same images already shrunk to it.
         loaded: the frame and pixels of `rows`, once `in_memory` has read them.
+        hashes: what `identity.image_hashes` returns, once that is known.
+        left_out: how many images were taken out of it because a run trains on them.
     """
 
     spec: str
@@ -62,6 +65,8 @@ class Source:
     class_names: tuple[str, ...] = ()
     cache: "tuple[Frame, Source] | None" = None
     loaded: tuple[Frame, Pixels] | None = None
+    hashes: np.ndarray | None = None
+    left_out: int = 0
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -83,6 +88,7 @@ class Source:
             labels=None if self.labels is None else self.labels[index],
             cache=self.cache and (self.cache[0], self.cache[1].select(index)),
             loaded=self.loaded and (self.loaded[0], self.loaded[1].take(index)),
+            hashes=None if self.hashes is None else self.hashes[index],
         )
 
     def try_read(self, index: np.ndarray, frame: Frame) -> tuple[Pixels, dict[int, str]]:

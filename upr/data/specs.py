@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from upr.config import Data
@@ -28,11 +28,19 @@ def parts(spec: str) -> list[str]:
     return [spec] if os.path.exists(os.path.expanduser(unsliced(spec))) else spec.split(SEPARATOR)
 
 
-def anchored(spec: str) -> str:
+def anchored(spec: str, locate: Callable[[str], str] = os.path.abspath) -> str:
     """A source that means the same from any working directory."""
     if len(found := parts(spec)) > 1:
-        return SEPARATOR.join(map(anchored, found))
-    return spec if not spec or spec.startswith(SCHEMES) else os.path.abspath(os.path.expanduser(spec))
+        return SEPARATOR.join(anchored(part, locate) for part in found)
+    if not spec or spec.startswith(SCHEMES):
+        return spec
+    path = unsliced(spec)
+    return locate(os.path.expanduser(path)) + spec.removeprefix(path)
+
+
+def paths(*specs: str) -> list[str]:
+    """The files and folders that sources name."""
+    return [os.path.expanduser(unsliced(part)) for spec in specs for part in parts(spec)]
 
 
 def existing(spec: str) -> Path:

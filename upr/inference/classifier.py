@@ -3,20 +3,21 @@
 import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from upr import augment, config, distributed, files, runtime
-from upr.data import datasets, identity, opening
+from upr import augment, config, distributed, files, plots, runtime
+from upr.data import labels, opening
 from upr.data.labels import NONE_OF_THE_ABOVE
 from upr.errors import InputError
 from upr.inference import evaluation, export, inputs
 from upr.inference.threshold import Threshold
 from upr.inference.trained import TrainedRun, restore
+from upr.runs import folder as run_folder
 
+EVALUATION_PLOT = "evaluation.png"  # The command's default, in the run's folder.
 PathLike = str | os.PathLike[str]
 
 
@@ -45,7 +46,7 @@ class Classifier:
         return self.trained.threshold
 
     def predict(self, images: inputs.Input | Iterable[inputs.Input]) -> list[Prediction]:
-        """One row for each image in uint8 arrays ([H, W, 3] or [N, H, W, 3]), files, folders or other sources."""
+        """A row for each image of Pillow images, uint8 arrays ([H, W, 3] or [N, H, W, 3]), files or other sources."""
         return list(self.stream(images))
 
     def stream(self, images: inputs.Input | Iterable[inputs.Input]) -> Iterator[Prediction]:
@@ -75,6 +76,7 @@ class Classifier:
         views: int | None = None,
         scores: Sequence[str] = (),
         figures: PathLike | None = None,
+        overwrite: bool = False,
     ) -> dict[str, Any]:
         """Errors on `data` (the run's test set by default), and rejection of each `unknown` source; in percent.
 
@@ -84,9 +86,15 @@ class Classifier:
         views = trained.config.test_views if views is None else views
         config.choose("The number of views", views, augment.TEST_VIEWS)
         specs = [unknown] if isinstance(unknown, str | os.PathLike) else unknown
-        others = [datasets.ready(opening.open_source(spec), trained.data) for spec in specs]
+        plot = files.local_path(figures) if figures else None
+        if plot:
+            plots.check_format(plot)
+            is_default = plot == trained.folder / EVALUATION_PLOT
+            given = [os.fspath(spec) for spec in (data, *specs) if spec]
+            trained.guard(plot, "evaluation plot", overwrite=overwrite or is_default, inputs=given)
+        others = [trained.unseen(opening.open_source(spec)) for spec in specs]
         test = trained.test_set(os.fspath(data) if data else None)
-        scores, plot = ("max_probability", "energy", *scores), Path(figures) if figures else None
+        scores = ("max_probability", "energy", *scores)
         return evaluation.evaluate(trained, test, others, test_views=views, scores=scores, plot=plot)
 
     def calibrate(self, data: inputs.Input | Iterable[inputs.Input], *, keep: float = 0.95) -> Threshold:
@@ -95,23 +103,26 @@ class Classifier:
         for source in inputs.gather(data):
             if isinstance(source, inputs.Failed):
                 raise InputError(source.why)
-            source = datasets.ready(source, trained.data)
-            source = identity.held_out(source, trained.forward.predictor.frame, trained.image_hashes())
-            scores.append(trained.forward.predictions(source).score)
+            labels.check_known(source, self.class_names)
+            scores.append(trained.forward.predictions(trained.unseen(source)).score)
         Threshold.check(keep, sum(map(len, scores)), "the data")
         threshold = Threshold.fit(np.concatenate(scores), keep, trained.step)
         with files.locked(trained.folder):
             threshold.write(trained.folder)
+            if results := run_folder.finished(trained.folder, trained.step):  # These two were of the old threshold.
+                kept = {name: results[name] for name in results if name not in ("known_kept", "unknown_rejected")}
+                files.write_json(trained.folder / run_folder.RESULTS, kept)
         self.trained = dataclasses.replace(trained, threshold=threshold)
         return threshold
 
-    def export(self, path: PathLike) -> None:
+    def export(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Writes one file that `jax.export.deserialize` runs without upr."""
-        with files.replacing(Path(path)) as temporary:
+        self.trained.guard(file := files.local_path(path), "export", overwrite=overwrite)
+        with files.replacing(file) as temporary:
             temporary.write_bytes(export.serialize(self.trained))
 
 
 def load(workdir: PathLike, *, trust_code: bool = False, devices: Sequence[jax.Device] | None = None) -> Classifier:
     """The newest checkpoint of a run. One that was trained with `FILE.py:NAME` needs `trust_code` to run that file."""
     runtime.configure()
-    return Classifier(restore(Path(workdir).expanduser(), distributed.make_mesh(devices), trust_code=trust_code))
+    return Classifier(restore(files.local_path(workdir), distributed.make_mesh(devices), trust_code=trust_code))

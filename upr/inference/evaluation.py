@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from upr import metrics, plots
+from upr import metrics, outputs, plots
 from upr.data import labels, specs
 from upr.data.source import Source
 from upr.forward import METHOD, Predictions
@@ -32,7 +32,7 @@ def _draw(path: Path, trained: TrainedRun, test: Source, known: Predictions, unk
     counts = np.zeros((len(names), len(names)))
     np.add.at(counts, (labels.of(test), known.best), 1)
     percent = 100 * counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    with plots.drawing(path, 1, 2, panel=(5.6, 4.8)) as ((left, right),):
+    with plots.drawing(path, 1, 2, panel=(5.6, 4.8), title=outputs.EVALUATION_PLOT) as ((left, right),):
         shown = left.imshow(percent, cmap="Blues", vmin=0, vmax=100)
         left.figure.colorbar(shown, label="% of the true class", shrink=0.7)
         left.set(title="Confusion", xlabel="predicted", ylabel="true")
@@ -80,6 +80,7 @@ def evaluate(
         return {
             "source": source.spec,
             "images": len(source),
+            "images_left_out": source.left_out,
             "pools_kind": is_pools_kind(trained, source),
             **by_score[METHOD],
             "rejected": threshold and 100 - threshold.percent_kept(theirs.score),
@@ -92,6 +93,7 @@ def evaluate(
         "step": trained.step,
         "source": test.spec,
         "test_images": len(test),
+        "test_images_left_out": test.left_out,
         "test_views": test_views,
         **errors[str(test_views)],
         "by_views": errors,

@@ -6,13 +6,15 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from upr.data import opening
+from upr.data.images import Unreadable, as_rgb
 from upr.data.readers import arrays, folders
 from upr.data.source import Source
 from upr.errors import InputError
 
-Input = np.ndarray | str | os.PathLike[str]
+Input = np.ndarray | Image.Image | str | os.PathLike[str]
 
 
 class Failed(NamedTuple):
@@ -24,16 +26,26 @@ def _is_path(item: object) -> bool:
     return isinstance(item, str | os.PathLike)
 
 
-def _from_array(name: str, item: object) -> Source:
+def _from_array(name: str, item: object) -> Source | Failed:
+    if isinstance(item, Image.Image):
+        try:
+            item = as_rgb(item)
+        except (Unreadable, OSError) as error:
+            return Failed(name, str(error))
+        return arrays.from_arrays(name, np.asarray(item)[None])
     images = np.asarray(item)
-    # [H, W, 3] is one image, and [N, H, W] several grey ones: no image is four pixels wide.
-    single = images.ndim == 2 or (images.ndim == 3 and images.shape[-1] <= 4)
+    single = images.ndim == 2 or (images.ndim == 3 and images.shape[-1] <= 4)  # No image is four pixels wide.
+    if images.ndim == 3 and not single and len(images) in (3, 4):
+        raise InputError(
+            f"{name} has the shape {images.shape}, which could be one image with its channels first or {len(images)} "
+            "grey ones; give [H, W, 3] for one, or [N, H, W, 1] for grey ones."
+        )
     return arrays.from_arrays(name, images[None] if single else images)
 
 
 def gather(images: Input | Iterable[Input]) -> Iterator[Source | Failed]:
     """Sources in the order given. Neighbouring picture files become one, so that they share batches."""
-    alone = _is_path(images) or hasattr(images, "__array__")
+    alone = _is_path(images) or isinstance(images, Image.Image) or hasattr(images, "__array__")
     items: Iterable = [images] if alone else images  # type: ignore[assignment]
     groups = itertools.groupby(
         enumerate(items), lambda pair: _is_path(pair[1]) and opening.is_picture_file(os.fspath(pair[1]))

@@ -1,6 +1,7 @@
 """The score below which a model says "none of the above", and its guarantee."""
 
 import dataclasses
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from upr import files, metrics
 from upr.errors import InputError
-from upr.runs.folder import THRESHOLD
+from upr.runs.folder import OLD_THRESHOLD, THRESHOLD
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +42,9 @@ class Threshold:
         return cls(metrics.conformal_threshold(scores, keep), keep, len(scores), step)
 
     def write(self, folder: Path) -> None:
+        """The one that it replaces is kept beside it."""
+        if (folder / THRESHOLD).exists():
+            shutil.copyfile(folder / THRESHOLD, folder / OLD_THRESHOLD)
         files.write_json(folder / THRESHOLD, dataclasses.asdict(self))
 
     @classmethod

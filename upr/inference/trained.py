@@ -1,16 +1,18 @@
 """A trained run: its weights and threshold, and its data."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
-import numpy as np
 from jax.sharding import Mesh
 
-from upr import console, files, recipe, user_code
+from upr import cache, console, outputs, recipe, user_code
 from upr.config import Config, Data
-from upr.data import datasets, labels
+from upr.data import datasets, labels, specs
+from upr.data.identity import Seen
 from upr.data.source import Source
 from upr.errors import InputError
 from upr.forward import FittedScores, Forward
@@ -38,19 +40,31 @@ class TrainedRun:
     def data(self) -> Data:
         return self.config.data
 
+    @functools.cached_property
+    def seen(self) -> Seen:
+        return run_folder.read_seen(self.folder, self.forward.predictor.frame)
+
     def test_set(self, spec: str | None = None) -> Source:
-        """Labeled images to measure on; the run's own by default."""
+        """Labeled images that it never trained on; the run's own by default."""
         if spec:
-            return datasets.labeled(spec, self.data, self.run.class_names)
-        return datasets.test_set(self.data, self.run.class_names, self.run.fingerprints["test"])
+            return self.seen.unseen(datasets.labeled(spec, self.data, self.run.class_names))
+        own = datasets.test_set(self.data, self.run.class_names, self.run.fingerprints["test"])
+        return self.seen.unseen(own, own_split=not self.data.test)
+
+    def unseen(self, source: Source) -> Source:
+        return self.seen.unseen(datasets.ready(source, self.data))
 
     def training_set(self) -> Source:
         return datasets.training_set(self.data, self.config.prescription.keep, self.run.fingerprints["train"])
 
-    def image_hashes(self) -> np.ndarray:
-        """Of the images that it trained on."""
-        with files.stored(self.folder / run_folder.TRAINED):
-            return np.load(self.folder / run_folder.TRAINED)
+    def guard(self, path: Path, kind: str, *, overwrite: bool, inputs: Sequence[str] = (), **options: Any) -> None:
+        """`outputs.guard`, which also keeps the run's own files and data, and the sources `inputs`."""
+        own = [self.folder / name for name in run_folder.FILES]
+        in_run = any(part.resolve() in (path.resolve(), *path.resolve().parents) for part in own)
+        data = [] if overwrite else specs.fields(self.data, with_pool=True).values()
+        if in_run or outputs.is_among(path, specs.paths(*inputs, *data)):
+            raise InputError(f"Writing {path} would replace an input or a part of the run; give another name.")
+        outputs.guard(path, kind, overwrite=overwrite, **options)
 
     def fitted_scores(self, names: Sequence[str]) -> FittedScores:
         """A score that has a `fit` gets the labeled training images, so those must still be in place."""
@@ -71,6 +85,8 @@ def restore(folder: Path, mesh: Mesh, *, trust_code: bool) -> TrainedRun:
     run = run_folder.read(folder)
     config = run_folder.config_used(folder, run, trust_code=trust_code)
     predictor = recipe.predictor(config, len(run.class_names), run.normalization)
+    if predictor.frozen:  # Predicting adds to the cache.
+        cache.trim(cache.DATA, config.data.cache_gib)
     step, variables = checkpoints.restore_variables(folder, state.variable_shapes(predictor)) or (0, None)
     if step < config.train.steps and run_folder.finished(folder, config.train.steps):
         raise InputError(

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from upr import console, distributed, trees
+from upr import console, distributed, losses, trees
 from upr.audit import duplicates, evidence, share
 from upr.audit.pilots import Pilots
 from upr.composer import Targets
@@ -19,6 +19,7 @@ from upr.pool import decisions as stored
 from upr.pool import sorting
 from upr.pool.decisions import Decision, Decisions
 from upr.recipe import Recipe
+from upr.runs import checkpoints
 from upr.runs import folder as run_folder
 
 _TEACHER = "teacher"
@@ -56,7 +57,11 @@ def _decide(pilots: Pilots, settings: Cleaning, data: Datasets, pool: Source) ->
         return Decisions(rows, decisions)
     pool = pool.select(distinct)
     found = evidence.gather(pilots, data, pool, pilot_steps=settings.pilot_steps, whole=True)
-    in_class = share.estimate(found.known, found.pool, recipe.task.num_classes).share
+    sharp, blind = found.estimates(recipe.task.num_classes)
+    if share.is_contradicted(sharp, blind):
+        decisions[distinct] = Decision.DOUBTFUL
+        return Decisions(rows, decisions, blind.share, undecided=True)
+    in_class = sharp.share
     needs_teacher = not recipe.architecture.pretrained
     if not needs_teacher:
         order = np.argsort(found.rows)
@@ -71,7 +76,9 @@ def _decide(pilots: Pilots, settings: Cleaning, data: Datasets, pool: Source) ->
     labeled = trees.take(predictions, verdicts >= 0)
     weights = labeled.probabilities.astype(np.float32) ** (1 / settings.temperature)
     weights /= weights.sum(axis=1, keepdims=True)
-    return Decisions(rows, decisions, in_class, needs_teacher, labeled.ranking.astype(np.int32), weights)
+    return Decisions(
+        rows, decisions, in_class, needs_teacher, classes=labeled.ranking.astype(np.int32), weights=weights
+    )
 
 
 def _student(recipe: Recipe, settings: Cleaning) -> Recipe:
@@ -100,14 +107,27 @@ def _applied(decided: Decisions, recipe: Recipe, data: Datasets, pool: Source) -
 def clean(pilots: Pilots, settings: Cleaning, data: Datasets, pool: Source) -> Cleaned:
     """A run that has begun keeps the decisions that it began with."""
     folder = pilots.folder
-    begun = distributed.gather(bool(run_folder.saved_steps(folder))).any()
+    begun = checkpoints.newest(folder, ["variables"]) is not None
     key, decided = stored.read(folder) if begun or (folder / run_folder.DECISIONS).exists() else ("", None)
-    is_current = begun or (decided and key == pilots.key and (not decided.teacher or pilots.has(_TEACHER)))
+    has_teacher = not begun and pilots.has(_TEACHER)
+    is_current = begun or (decided and key == pilots.key and (has_teacher or not decided.teacher))
     if not distributed.gather(bool(is_current)).all() or not decided:
         console.say("Checking the pool for duplicates and in-class images (prescription.clean=auto).")
         decided = Decisions(**distributed.from_leader(dataclasses.asdict(_decide(pilots, settings, data, pool))))
         if distributed.is_leader():
             decided.write(folder, pilots.key, pool, data.train.class_names)
+    if decided.undecided:
+        console.say(
+            f"Cannot tell how much of the pool is in-class, so none of it is used. About {decided.share:.0%} looks "
+            "so, but something else sets it apart, such as its camera; `upr audit` says more."
+        )
+        is_prescription = pilots.recipe.method in losses.PRESCRIPTIONS
+        plain = (
+            pilots.recipe.with_prescription("none", 0.0)
+            if is_prescription
+            else dataclasses.replace(pilots.recipe, p=0.0)
+        )
+        return Cleaned(plain, TrainingSet.of(data.frame, data.train), None, decided.summary())
     summary = (
         "The pool looks {in_class_share:.0%} in-class. Prescribed none of the above: {pool_foreign:,}; model-labelled: "
         "{pool_model_labelled:,}; left out: {pool_doubtful:,} doubtful, {pool_duplicate:,} duplicates."

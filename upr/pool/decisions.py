@@ -27,12 +27,14 @@ class Decisions:
     """For some `rows` of the pool, a class or a `Decision`; and for those with a class, the soft pseudo-label.
 
     `share` is the in-class share of the pool without its duplicates. The run goes on from a `teacher`'s weights.
+    If the pool is `undecided`, none of it is used, and `share` is the blind estimate.
     """
 
     rows: np.ndarray
     decisions: np.ndarray
     share: float = 0.0
     teacher: bool = False
+    undecided: bool = False
     classes: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 1), np.int32))
     weights: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 1), np.float32))
 
@@ -42,7 +44,11 @@ class Decisions:
 
     def summary(self) -> dict[str, Any]:
         counts = {f"pool_{kind.name.lower()}": int(np.sum(self.decisions == kind)) for kind in Decision}
-        return {"in_class_share": self.share, **counts, "pool_model_labelled": len(self.classes)}
+        return {
+            "in_class_share": None if self.undecided else self.share,
+            **counts,
+            "pool_model_labelled": len(self.classes),
+        }
 
     def _listed(self, pool: Source, class_names: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
         weights = iter(self.weights[:, 0].tolist())
@@ -67,4 +73,6 @@ def read(folder: Path) -> tuple[str, Decisions]:
     with files.stored(path), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
         stored = migrations.lift("cleaning", dict(archive), path)
         arrays = {name: stored[name] for name in ("rows", "decisions", "classes", "weights")}
-        return str(stored["stamp"]), Decisions(share=float(stored["share"]), teacher=bool(stored["teacher"]), **arrays)
+        return str(stored["stamp"]), Decisions(
+            share=float(stored["share"]), teacher=bool(stored["teacher"]), undecided=bool(stored["undecided"]), **arrays
+        )

@@ -18,7 +18,7 @@ def load_data(config: Config) -> Datasets:
 
 
 def describe(config: Config, data: Datasets) -> Run:
-    fingerprints = data.fingerprints()
+    fingerprints = dict(data.fingerprints)
     if pretrained := recipe.architecture_of(config).pretrained:
         normalization = pretrained.normalization
         with pretrained.file(config.model.weights).open("rb") as file:

@@ -7,8 +7,12 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from upr import files, migrations, user_code
 from upr.config import CODE_FIELDS, POOL_FIELDS, SOURCES, Config, flatten, override
+from upr.data.identity import Seen
+from upr.data.images import Frame
 from upr.data.specs import anchored
 from upr.errors import InputError
 from upr.pixels import Normalization
@@ -17,6 +21,8 @@ RUN = "run.json"
 RESULTS = "results.json"
 THRESHOLD = "threshold.json"
 TRAINED = "trained.npy"
+SKETCHES = "trained_sketches.npy"
+OLD_THRESHOLD = "threshold_before.json"
 CHECKPOINTS = "checkpoints"
 DAMAGED = "damaged_checkpoints"
 CODE = "run_code"
@@ -28,7 +34,7 @@ DECISIONS = "cleaning.npz"
 DECISIONS_LIST = "cleaning.csv"
 FILES = (
     RUN, RESULTS, THRESHOLD, TRAINED, CHECKPOINTS, DAMAGED, CODE, LOG, TENSORBOARD, CURVES, BATCH, DECISIONS,
-    DECISIONS_LIST,
+    DECISIONS_LIST, SKETCHES, OLD_THRESHOLD,
 )  # fmt: skip
 
 _PATHS = ("data.exclude", "data.wordnet", "model.weights")
@@ -55,7 +61,8 @@ class Run:
         """Equal for runs that would end at the same weights."""
         fixed = {name: value for name, value in flatten(self.config).items() if name not in _FREE}
         code = [found[0].read_text() for name in CODE_FIELDS if (found := user_code.split(fixed[name]))]
-        return hashlib.sha256(json.dumps([fixed, code, self.class_names, self.fingerprints]).encode()).hexdigest()[:32]
+        data = {name: value for name, value in self.fingerprints.items() if name != "unknown"}
+        return hashlib.sha256(json.dumps([fixed, code, self.class_names, data]).encode()).hexdigest()[:32]
 
 
 def _code_copy(folder: Path, field: str) -> Path:
@@ -135,7 +142,7 @@ def _check_same_settings(folder: Path, stored: Config, wanted: Config) -> None:
                 raise _different(folder, f"{new_code[0]} differs from its {_code_copy(folder, field)}")
             free.add(field)
     for name in new:
-        if old[name] != new[name] and name not in free:
+        if old[name] != new[name] and name not in (*free, "data.rules"):
             raise _different(folder, f"its {name} is {old[name]!r}, not {new[name]!r}")
 
 
@@ -161,6 +168,18 @@ def check_same_data(folder: Path, old: Run, new: Run) -> None:
         raise _different(folder, "it began from other pretrained weights")
     if old.class_names != new.class_names:
         raise _different(folder, "its classes had other names")
+
+
+def write_seen(folder: Path, seen: Seen) -> None:
+    files.write_array(folder / TRAINED, seen.hashes)
+    files.write_array(folder / SKETCHES, seen.sketches)
+
+
+def read_seen(folder: Path, frame: Frame) -> Seen:
+    with files.stored(folder / TRAINED):
+        if not (folder / SKETCHES).exists():  # Releases up to 0.2 had none.
+            return Seen(frame, np.load(folder / TRAINED), np.zeros((0, 2, 0), np.int8), by_name=True)
+        return Seen(frame, np.load(folder / TRAINED), np.load(folder / SKETCHES))
 
 
 def finished(folder: Path, steps: int) -> dict[str, Any] | None:

@@ -100,7 +100,7 @@ def measure(trained: TrainedRun, data: str | None, *, sign_steps: int, sign_imag
     train, held_out, prescription = trained.training_set(), trained.test_set(data), trained.config.prescription
     report = {
         "run": str(trained.folder),
-        "method": trained.run.config.prescription.method,
+        "method": trained.run.used.get("prescription.method", trained.run.config.prescription.method),
         "p": prescription.probability,
     }
     curve = fit_signs(trained, held_out, steps=sign_steps, images=sign_images) if sign_steps else []

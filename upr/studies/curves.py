@@ -28,6 +28,12 @@ def axis(cells: Sequence[Cell]) -> str | None:
     return next((name for name in cells[0].grid if all(type(c.grid.get(name)) in (int, float) for c in cells)), None)
 
 
+def _position(cell: Cell, field: str) -> float:
+    """Cleaning may use another p than the one that was asked for."""
+    used = cell.mean("p") if field == "prescription.p" else None
+    return used.value if used else cell.grid[field]
+
+
 def draw(path: Path, cells: Sequence[Cell], field: str) -> None:
     """A row of panels for each row, a colour for each column, and a dash for each setting of the other fields."""
 
@@ -43,7 +49,7 @@ def draw(path: Path, cells: Sequence[Cell], field: str) -> None:
                         ordered = sorted(series, key=lambda cell: cell.grid[field])
                         means = [cell.mean(figure) for cell in ordered]
                         axes.errorbar(
-                            [cell.grid[field] for cell in ordered],
+                            [_position(cell, field) for cell in ordered],
                             [mean.value if mean else math.nan for mean in means],
                             [(mean and mean.deviation) or 0 for mean in means],
                             fmt=f"C{colour % 10}.{_DASHES[dash % len(_DASHES)]}",

@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import hashlib
 import io
 import json
 import math
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from upr import files, migrations
+from upr.config import Config
 from upr.errors import InputError
 from upr.runs import folder as run_folder
 from upr.studies.grid import Trial
@@ -19,7 +21,7 @@ EQUAL = {
     "steps": "Runs with a pool take no more steps for it, so they see fewer labeled images.",
     "labeled": "Runs with a pool take more steps, so that they see as many labeled images.",
 }
-FIGURES = ("train_error", "test_error", "gap", "validation_error", "auroc", "in_class_share", "step", "seconds")
+FIGURES = ("train_error", "test_error", "gap", "validation_error", "auroc", "in_class_share", "step", "seconds", "p")
 _LABELS = ("format", "sweep", "equal", "row", "column", "grid", "tuned", "seed")
 
 
@@ -37,10 +39,37 @@ class Record:
     figures: dict[str, float]
 
 
+def _labeled_data(config: Config) -> str:
+    """Equal for runs that are meant to have the same labeled images."""
+    data = config.data
+    settings = (data.train, data.validation, data.test, data.size, data.max_aspect, data.fit, data.holdout)
+    return hashlib.sha256(repr((settings, config.prescription.keep, config.model.frozen)).encode()).hexdigest()[:12]
+
+
+def _check_same_data(folder: Path, trials: Sequence[dict[str, Any]]) -> None:
+    """Seeds must share all their data, and runs that are compared their labeled images."""
+    first: dict[str, tuple[str, str]] = {}
+    for trial in trials:
+        place = folder / trial["folder"]
+        if not (run_folder.finished(place, trial["steps"]) and (place / run_folder.RUN).exists()):
+            continue
+        for name, fingerprint in run_folder.read(place).fingerprints.items():
+            if name in ("train", "test"):
+                group = [trial["data"], trial["row"], trial["grid"]]
+            else:
+                group = [trial[label] for label in ("row", "column", "grid", "tuned")]
+            other, theirs = first.setdefault(repr([name, group]), (trial["folder"], fingerprint))
+            if theirs != fingerprint:
+                raise InputError(
+                    f"{other} and {trial['folder']} in {folder} had different {name} data, so they cannot be compared; "
+                    "move away the runs that had the wrong data, and run the sweep again."
+                )
+
+
 def write_index(folder: Path, name: str, equal: str, trials: Sequence[Trial]) -> None:
     listed = [
         {field: getattr(trial, field) for field in ("row", "column", "grid", "tuned", "folder")}
-        | {"seed": trial.config.seed, "steps": trial.config.train.steps}
+        | {"seed": trial.config.seed, "steps": trial.config.train.steps, "data": _labeled_data(trial.config)}
         for trial in trials
     ]
     index = {"format": migrations.current("sweep"), "sweep": name, "equal": equal, "trials": listed}
@@ -52,6 +81,8 @@ def _figures(folder: Path, trial: dict[str, Any]) -> dict[str, float]:
     results = run_folder.finished(folder / trial["folder"], trial["steps"]) or {}
     if results.get("resumed_from"):  # It timed only its last part.
         results["seconds"] = None
+    if "in_class_share" not in results:  # Only cleaning makes it differ from the sweep's own.
+        results["p"] = None
     return {name: round(results[name], 4) for name in FIGURES if results.get(name) is not None}
 
 
@@ -60,6 +91,7 @@ def gather(folder: Path) -> list[Record]:
         raise InputError(f"{folder} holds no sweep (there is no {INDEX}); give the folder that `upr sweep` wrote.")
     with files.stored(folder / INDEX):
         index = migrations.read_json("sweep", folder / INDEX)
+        _check_same_data(folder, index["trials"])
         return [
             Record(
                 index["sweep"], index["equal"], figures=_figures(folder, trial), **{n: trial[n] for n in _LABELS[3:]}

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from upr import files
+from upr import files, outputs
 from upr.studies import curves, paper, records, statistics, tables
 from upr.studies.records import Record
 from upr.studies.statistics import Cell, Mean
@@ -14,7 +14,12 @@ from upr.studies.tables import Table
 
 RUNS = "runs.csv"
 _TABLE_3 = {"train_error": "train", "test_error": "test", "gap": "gap"}
-_EXTRAS = {"auroc": ("AUROC", ".1f"), "in_class_share": ("in-class estimate", ".2f"), "seconds": ("seconds", ".0f")}
+_EXTRAS = {
+    "auroc": ("AUROC", ".1f"),
+    "in_class_share": ("in-class estimate", ".2f"),
+    "p": ("p used", ".3f"),
+    "seconds": ("seconds", ".0f"),
+}
 
 
 def _number(value: float | Mean | None, form: str = ".2f") -> str:
@@ -132,9 +137,11 @@ def _write(folder: Path, stem: str, found: Sequence[Record]) -> str:
     return page
 
 
-def report(sources: Sequence[str | os.PathLike[str]], output: str | os.PathLike[str]) -> list[str]:
+def report(
+    sources: Sequence[str | os.PathLike[str]], output: str | os.PathLike[str], *, overwrite: bool = False
+) -> list[str]:
     """Writes the tables and curves of sweeps' folders, or of `runs.csv` files, and returns each sweep's Markdown."""
-    folder, paths = Path(output).expanduser(), [Path(source).expanduser() for source in sources]
+    folder, paths = files.local_path(output), [Path(source).expanduser() for source in sources]
     sweeps: dict[str, list[Record]] = {}
     for path in paths:
         for found in statistics.grouped((records.read if path.is_file() else records.gather)(path), lambda r: r.sweep):
@@ -142,7 +149,13 @@ def report(sources: Sequence[str | os.PathLike[str]], output: str | os.PathLike[
             while stem in (*sweeps, Path(RUNS).stem) or (folder / f"{stem}.csv").resolve() in map(Path.resolve, paths):
                 stem += "_"
             sweeps[stem] = found
+    writes_runs = not outputs.is_among(folder / RUNS, paths)
+    if writes_runs:
+        outputs.guard(folder / RUNS, "list of runs", overwrite=overwrite)
+    for stem in sweeps:
+        others = [folder / f"{stem}{suffix}" for suffix in (".tex", ".csv", ".png")]
+        outputs.guard(folder / f"{stem}.md", "sweep report", overwrite=overwrite, companions=others)
     pages = [_write(folder, stem, found) for stem, found in sweeps.items()]
-    if (folder / RUNS).resolve() not in map(Path.resolve, paths):
+    if writes_runs:
         records.write(folder / RUNS, [record for found in sweeps.values() for record in found])
     return pages

@@ -48,7 +48,7 @@ def run_sweep(
 ) -> Outcome:
     """Trains every `parts`-th run, from run `part` on. Several processes may work on one sweep at once."""
     runtime.configure()
-    folder = Path(workdir).expanduser()
+    folder = files.local_path(workdir)
     name = folder.resolve().name if isinstance(sweep, Sweep) else Path(sweep).stem
     sweep = sweep if isinstance(sweep, Sweep) else grid.load(sweep)
     if not 0 <= part < parts:
@@ -69,7 +69,8 @@ def run_sweep(
         console.say(f"Run {index} of {len(own)}: {place}")
         try:
             # The note is the same for all runs.
-            experiment.train(override(jobs[place], {"note": ""} if index > 1 else {}), folder / place)
+            config = override(jobs[place], {"note": ""} if index > 1 else {})
+            experiment.train(config, folder / place, needs_weights=False)
             outcome.finished.append(place)
         except Busy:
             outcome.busy.append(place)

@@ -13,7 +13,7 @@ import numpy as np
 
 from upr import files
 from upr.data.images import MAX_PIXELS
-from upr.data.source import Source
+from upr.data.source import Locate, Source
 from upr.errors import InputError
 
 MAX_NPZ_BYTES = 2**34
@@ -35,7 +35,7 @@ class ArrayReader:
     def name(self, row: int) -> str:
         return f"{self.origin}[{row}]"
 
-    def stamp(self, rows: np.ndarray) -> None:
+    def stamp(self, rows: np.ndarray, locate: Locate) -> None:
         return None
 
 

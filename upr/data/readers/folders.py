@@ -9,13 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
-from upr.data.source import Source, numbered
+from upr.data.source import Locate, Source, numbered
 
 # Extensions are often wrong, so every file counts as a picture unless it is of a kind that lies beside pictures.
 _COMPANIONS = (
     ".txt", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".md", ".html", ".pdf", ".py", ".ipynb",
-    ".db", ".ini", ".xmp", ".aae", ".mov", ".mp4", ".zip", ".xlsx", ".docx",
+    ".db", ".ini", ".xmp", ".aae", ".mov", ".mp4", ".zip", ".xlsx", ".docx", ".jax", ".onnx",
 )  # fmt: skip
+# A folder with one of these was made by upr or by Python, and its pictures are no one's data.
+_MADE_BY_PROGRAMS = {"run.json", "sweep.json", "audit.html", "runs.csv", "prepared.json", "pyvenv.cfg"}
 
 
 def is_hidden(name: str) -> bool:
@@ -31,12 +33,12 @@ def class_name(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def stamp_of(paths: Iterable[str | Path], rows: np.ndarray) -> str:
+def stamp_of(paths: Iterable[str], rows: np.ndarray, locate: Locate) -> str:
     """A digest of which rows are meant, and of the names, sizes and times of the files that hold them."""
     digest = hashlib.sha256(rows.tobytes())
     for path in paths:
         status = os.stat(path) if os.path.exists(path) else None
-        digest.update(repr((os.path.abspath(path), status and (status.st_size, status.st_ctime_ns))).encode())
+        digest.update(repr((locate(path), status and (status.st_size, status.st_ctime_ns))).encode())
     return digest.hexdigest()
 
 
@@ -50,8 +52,8 @@ class FileReader:
     def name(self, row: int) -> str:
         return self.paths[row]
 
-    def stamp(self, rows: np.ndarray) -> str:
-        return stamp_of((self.paths[row] for row in rows), rows)
+    def stamp(self, rows: np.ndarray, locate: Locate) -> str:
+        return stamp_of((self.paths[row] for row in rows), rows, locate)
 
 
 def from_files(spec: str, paths: Sequence[str], classes: Sequence[str | None] = ()) -> Source:
@@ -66,6 +68,8 @@ def walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
         return
     with os.scandir(folder) as entries:
         ordered = sorted(entries, key=lambda entry: entry.name)
+    if above and any(entry.name in _MADE_BY_PROGRAMS for entry in ordered):
+        return
     for entry in ordered:
         if entry.is_dir():
             if not is_hidden(entry.name):

@@ -10,7 +10,7 @@ import numpy as np
 
 from upr import console
 from upr.data.readers import folders
-from upr.data.source import Source, numbered
+from upr.data.source import Locate, Source, numbered
 from upr.errors import InputError
 
 MAX_MEMBER_BYTES = 2**30
@@ -32,8 +32,8 @@ class SpanReader:
     def name(self, row: int) -> str:
         return f"{self.paths[self.spans[row, 0]]}/{self.names[row]}"
 
-    def stamp(self, rows: np.ndarray) -> str:
-        return folders.stamp_of(self.paths, rows)
+    def stamp(self, rows: np.ndarray, locate: Locate) -> str:
+        return folders.stamp_of(self.paths, rows, locate)
 
 
 def _members(file: IO[bytes], *, nested: bool = False) -> Iterator[tuple[str, int, int]]:

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import importlib.util
+import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -13,9 +14,9 @@ import tensorflow_datasets as tfds
 from tensorflow_datasets.core.utils import gcs_utils
 from tensorflow_datasets.proto import tf_example_pb2
 
-from upr import config, console, files
+from upr import cache, config, console, files
 from upr.data.readers import folders, records
-from upr.data.source import Source, prefetched, spans
+from upr.data.source import Locate, Source, prefetched, spans
 from upr.errors import InputError
 
 gcs_utils._is_gcs_disabled = True  # Opening data that is on disk must not ask a cloud bucket.
@@ -36,8 +37,8 @@ class ExampleReader:
     def name(self, row: int) -> str:
         return f"{self.origin}[{row}]"
 
-    def stamp(self, rows: np.ndarray) -> str:
-        return folders.stamp_of(self.paths, rows)
+    def stamp(self, rows: np.ndarray, locate: Locate) -> str:
+        return folders.stamp_of(self.paths, rows, locate)
 
 
 def _builder(name: str) -> Any:
@@ -72,7 +73,7 @@ def _prepared(name: str) -> Any:
         raise InputError(f"tfds:{name} needs a manual download into {manual}. TFDS says: {instructions}")
     if not importlib.util.find_spec("tensorflow"):
         raise _needs_extra(name)
-    with files.locked(files.cache_folder() / "tfds", wait=True):
+    with files.locked(cache.folder("tfds"), wait=True):
         console.say(f"Preparing tfds:{name} in {builder.data_dir_root}; this happens once.")
         if subprocess.run([sys.executable, "-m", __name__, name], stdout=sys.__stderr__).returncode:
             raise InputError(f"TFDS could not prepare {name}; the lines above say why.")
@@ -81,15 +82,14 @@ def _prepared(name: str) -> Any:
 
 def _labels(reader: ExampleReader, count: int, feature: str) -> np.ndarray:
     """Labels lie among the pictures, so finding them reads the whole split. They are kept for the next time."""
-    key = hashlib.sha256(f"{reader.stamp(np.arange(0))}{feature}".encode()).hexdigest()
-    path = files.cache_folder() / "labels" / f"{key}.npy"
+    key = hashlib.sha256(f"{reader.stamp(np.arange(0), os.path.realpath)}{feature}".encode()).hexdigest()
+    path = cache.folder("labels") / f"{key}.npy"
     with files.locked(path.parent, wait=True):
         if not path.exists():
             parts = prefetched(lambda rows: reader.features(rows, feature), spans(count, 256))
             bar = console.progress(parts, total=-(-count // 256), desc="Reading labels", delay=2, leave=False)
             labels = np.array([label.int64_list.value[0] for part in bar for label in part], np.int32)
-            with files.replacing(path) as temporary:
-                np.save(temporary, labels)
+            files.write_array(path, labels)
     return np.load(path)
 
 
@@ -100,6 +100,11 @@ def open_tfds(text: str) -> Source:
     name, split, *chosen = text.split(":")
     builder = _prepared(name)
     info, feature = builder.info, "".join(chosen) or "label"
+    if split not in info.splits and builder.MANUAL_DOWNLOAD_INSTRUCTIONS:
+        raise InputError(
+            f"tfds:{name} was prepared with only {', '.join(info.splits)}; if it should have {split}, add that archive "
+            f"to the manual downloads and delete {builder.data_dir}."
+        )
     config.choose(f"The split of tfds:{name}", split, list(info.splits))
     if not isinstance(dict(info.features).get("image"), tfds.features.Image):
         raise InputError(f"tfds:{name} has no feature called image; choose an image data set.")
