@@ -29,8 +29,8 @@ def _copy(image: np.ndarray, random: np.random.Generator) -> bytes:
 def copies(flags: Any) -> None:
     data, random = load_data(upr.load_config("cifar10_small", harness.sources(flags))), np.random.default_rng(0)
     splits, pool = data.parts("train", "test"), data.parts("universum")["universum"]
-    originals = data.test.sample_rows(1000)
-    planted = [data.frame.fit(_copy(image, random)) for image in data.test.read(originals, data.frame).canvas]
+    originals = splits["test"].sample_rows(1000)
+    planted = [data.frame.fit(_copy(image, random)) for image in splits["test"].read(originals, data.frame).canvas]
     found = duplicates.find(arrays.from_arrays("planted", np.stack(planted)), splits, data.frame)
     alarms = duplicates.find(pool, splits, data.frame)
     harness.show(

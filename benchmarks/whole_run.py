@@ -26,7 +26,7 @@ class Converter:
         images = {name: getattr(data, name).pixels(data.frame).canvas for name in ("train", "test", "universum")}
         mean, deviation = feeds.measure_normalization(data.train, data.frame)
         whitening = fastnet.whitening_kernel((images["train"][:1024] - mean) / deviation)
-        known = {"train_labels": labels.of(data.train), "test_labels": labels.of(data.test)}
+        known = {"train_labels": labels.of(data.train), "test_labels": labels.of(data.parts("test")["test"])}
         np.savez(path, mean=mean, deviation=deviation, whitening=whitening, **images, **known)  # type: ignore[arg-type]
 
 

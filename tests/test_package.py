@@ -14,6 +14,7 @@ LAYERS = [
     {"main", "commands"},
     {"studies"},
     {"experiment"},
+    {"kernel"},
     {"pool"},
     {"audit"},
     {"inference"},

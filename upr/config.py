@@ -26,6 +26,7 @@ class Data:
     test: str = ""
     universum: str = ""
     unknown: str = ""
+    answers: str = ""
     size: int = 32
     max_aspect: float = 1.0
     fit: str = "crop"
@@ -86,7 +87,13 @@ class Model:
     dropout: bool = False
     weights: str = ""
     frozen: bool = False
+    head: str = "linear"
+    landmarks: int = 4096
     options: dict = dataclasses.field(default_factory=dict)
+
+    @property
+    def has_kernel_head(self) -> bool:
+        return self.frozen and self.head == "kernel"
 
 
 @dataclasses.dataclass(slots=True)
@@ -232,6 +239,7 @@ def choose(name: str, value: Any, choices: Collection[Any]) -> None:
 _POSITIVE = (
     "data.size",
     "model.width",
+    "model.landmarks",
     "optimizer.lr_scale",
     "cleaning.temperature",
     "cleaning.student_lr_scale",
@@ -261,6 +269,7 @@ def validated(config: Config) -> Config:
     choose("prescription.clean", config.prescription.clean, ("auto", "off"))
     choose("augmentation.flip", config.augmentation.flip, ("random", "alternate", "none"))
     choose("train.precision", config.train.precision, ("float32", "bfloat16"))
+    choose("model.head", config.model.head, ("linear", "kernel"))
     choose("data.rules", config.data.rules, (1, 2))
     if config.seed >= 2**32:
         raise InputError(f"seed is {config.seed}; give one below 2^32.")

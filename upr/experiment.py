@@ -16,13 +16,14 @@ from jax.sharding import Mesh
 from upr import console, distributed, files, recipe, runtime
 from upr.audit import pilots
 from upr.config import Config, override
-from upr.data import identity
+from upr.data import identity, labels
 from upr.data.datasets import Datasets
 from upr.data.feeds import TrainingSet
 from upr.errors import InputError
 from upr.inference import evaluation
 from upr.inference.threshold import Threshold
 from upr.inference.trained import TrainedRun, restore
+from upr.kernel import run as kernel_run
 from upr.pool import cleaning
 from upr.runs import checkpoints
 from upr.runs import folder as run_folder
@@ -33,6 +34,10 @@ from upr.training.log import Log
 from upr.training.trainer import Trainer
 
 BASELINE = "baseline"
+_OF_TEST = (
+    "test_error", "test_errors", "test_error_interval", "balanced_error", "by_class", "test_top5_error", "test_images",
+    "test_images_left_out", "test_views", "cross_validated", "known_kept",
+)  # fmt: skip
 _OF_UNKNOWN = ("auroc", "unknown_rejected", "unknown_images_left_out")
 Results = dict[str, Any]
 
@@ -51,10 +56,7 @@ def _can_calibrate(keep: float, data: Datasets) -> bool:
 def _test_results(trained: TrainedRun, data: Datasets) -> Results:
     unknown = [data.unknown] if data.unknown else []
     report = evaluation.evaluate(trained, data.test, unknown, test_views=trained.config.test_views)
-    results = {
-        name: report[name]
-        for name in ("test_error", "test_top5_error", "test_images", "test_images_left_out", "test_views", "known_kept")
-    }
+    results = {name: report[name] for name in _OF_TEST}
     for entry in report["unknown"]:
         results |= {
             "auroc": entry["auroc"],
@@ -65,10 +67,10 @@ def _test_results(trained: TrainedRun, data: Datasets) -> Results:
 
 
 def _measure(trained: TrainedRun, data: Datasets, *, calibrate: bool) -> Results:
-    results = {"train_error": trained.forward.predictions(data.train).error(data.train)}
+    results = {"train_error": trained.forward.error(data.train)}
     if data.validation:
         validation = trained.forward.predictions(data.validation)
-        results["validation_error"] = validation.error(data.validation)
+        results["validation_error"] = validation.error(labels.of(data.validation))
         if calibrate and not trained.threshold:
             threshold = Threshold.fit(validation.score, trained.config.prescription.keep, trained.step)
             trained = dataclasses.replace(trained, threshold=threshold)
@@ -89,7 +91,12 @@ def _announce(run: Run, trainer: Trainer, data: Datasets) -> None:
     )
 
 
-def _fit(run: Run, data: Datasets, mesh: Mesh, folder: Path) -> Results:
+def _fit_kernel_head(run: Run, data: Datasets, mesh: Mesh, folder: Path) -> Results:
+    trained, results = kernel_run.fit(run, data, mesh, folder)
+    return results | _measure(trained, data, calibrate=False)
+
+
+def _fit_by_gradient(run: Run, data: Datasets, mesh: Mesh, folder: Path) -> Results:
     config = run.config
     calibrate = _can_calibrate(config.prescription.keep, data)
     asked = recipe.build(config, len(run.class_names), run.normalization)
@@ -100,6 +107,8 @@ def _fit(run: Run, data: Datasets, mesh: Mesh, folder: Path) -> Results:
         start = cleaning.clean(pilots.Pilots(asked, mesh, folder, run.key), config.cleaning, data, data.universum)
     else:
         start = cleaning.Cleaned(asked, TrainingSet.of(data.frame, data.train, data.universum))
+    if data.answered:
+        start = start._replace(data=start.data.with_answers(data.answered))
     before = asked.adjustable_settings()
     used = {name: value for name, value in start.recipe.adjustable_settings().items() if value != before[name]}
     run = dataclasses.replace(run, used=used)
@@ -115,7 +124,7 @@ def _fit(run: Run, data: Datasets, mesh: Mesh, folder: Path) -> Results:
             plots.draw_batch(folder / run_folder.BATCH, trainer, run.class_names)
         _announce(run, trainer, data)
         with Log(folder, trainer.step) as log:
-            watched = {"validation_error": data.validation} if data.validation else {"test_error": data.test}
+            watched = {f"{name}_error": part for name, part in list(data.parts("validation", "test").items())[:1]}
             loop.fit(trainer, folder, log, watched=watched)
             # A threshold that `calibrate` set on these very weights stays.
             threshold = Threshold.read(folder, trainer.step)
@@ -176,7 +185,9 @@ def _finished(
 
 
 def _differ(stored: Results, measured: Results) -> bool:
-    return any(abs(stored.get(name, 0) - value) > 0.005 for name, value in measured.items())
+    return any(
+        abs(stored.get(name, -1) - measured[name]) > 0.005 for name in ("auroc", "known_kept") if name in measured
+    )
 
 
 @contextlib.contextmanager
@@ -192,15 +203,26 @@ def _train_one(
     config: Config, data: Datasets, mesh: Mesh, folder: Path, began: float, *, needs_weights: bool
 ) -> Results:
     run = describe(config, data)
-    if earlier := run_folder.find_resumable(folder, config):
+    has_kernel_head = config.model.has_kernel_head
+
+    def continued() -> Run | None:
+        earlier = run_folder.find_resumable(folder, config)
+        if not earlier or run_folder.is_refit(earlier, run):
+            return None
         run_folder.check_same_data(folder, earlier, run)
+        return earlier
+
+    if earlier := continued():
         run = dataclasses.replace(run, normalization=earlier.normalization, used=earlier.used)
         if results := _finished(folder, run, earlier, data, mesh, needs_weights=needs_weights):
             return results
     with _locked(folder):
-        if meanwhile := run_folder.find_resumable(folder, config):  # Another process may have come and gone.
-            run_folder.check_same_data(folder, meanwhile, run)
-        results = _fit(run, data, mesh, folder) | {"seconds": time.perf_counter() - began}
+        is_new = not continued()  # Another process may have come and gone.
+        distributed.barrier()
+        if is_new and distributed.is_leader() and not has_kernel_head:  # That one waits until its new model is ready.
+            run_folder.set_aside(folder)
+        results = (_fit_kernel_head if has_kernel_head else _fit_by_gradient)(run, data, mesh, folder)
+        results["seconds"] = time.perf_counter() - began
         if distributed.is_leader():
             files.write_json(folder / run_folder.RESULTS, results)
     return results
@@ -224,6 +246,8 @@ def train(
     config = recipe.checked(config, mesh.size)
     if earlier := run_folder.find_resumable(folder, config):  # Refuses a different run before the data is read.
         config.data.rules = earlier.config.data.rules
+    if not config.data.answers and (folder / run_folder.ANSWERS).exists():
+        config.data.answers = str(folder / run_folder.ANSWERS)
     compared = config.compare and config.prescription.probability > 0
     baseline = override(config, {"prescription.method": "none", "compare": False})
     if compared:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
@@ -66,7 +67,7 @@ class Predictor:
     def probabilities_and_scores(self, output: Output, scores: FittedScores) -> tuple[jax.Array, dict[str, jax.Array]]:
         known = self.known_classes(output)
         with jax.default_matmul_precision("highest"):
-            others = {name: score(known) for name, score in scores.items()}
+            others = {name: jnp.nan_to_num(score(known)) for name, score in scores.items()}
         return jax.nn.softmax(known.logits), {METHOD: self.method_score(output.logits), **others}
 
 
@@ -94,11 +95,9 @@ class Predictions(NamedTuple):
     def score(self) -> np.ndarray:
         return self.scores[METHOD]
 
-    def correct(self, source: Source, *, top: int = 1) -> np.ndarray:
-        return np.any(self.ranking[:, :top] == labels.of(source)[:, None], axis=1)
-
-    def error(self, source: Source, *, top: int = 1) -> float:
-        return 100 * float(np.sum(~self.correct(source, top=top))) / len(source)
+    def error(self, labels: np.ndarray, *, top: int = 1) -> float:
+        """In percent."""
+        return 100 * float(np.sum(np.all(self.ranking[:, :top] != labels[:, None], axis=1))) / len(labels)
 
 
 def _compile(predictor: Predictor, mesh: Mesh) -> tuple[Any, Any, Any]:
@@ -180,6 +179,9 @@ class Forward:
 
     def predictions(self, source: Source, scores: FittedScores | None = None, *, test_views: int = 1) -> Predictions:
         return _over_hosts(source, lambda part: self.stream(part, scores, test_views=test_views))
+
+    def error(self, source: Source) -> float:
+        return self.predictions(source).error(labels.of(source))
 
     def outputs(self, source: Source) -> Output:
         """The features and the k classes' logits of the centre view."""

@@ -1,7 +1,9 @@
 """Rejection measures and the conformal threshold. Scores are higher for known images; results are in percent."""
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -51,3 +53,28 @@ def rejection(known: np.ndarray, correct: np.ndarray, unknown: np.ndarray) -> di
         "oscr": correct.mean() * metrics.roc_auc_score(is_known[right], scores[right]) if correct.any() else 0.0,
     }
     return {name: 100 * float(value) for name, value in measures.items()}
+
+
+def wilson_interval(count: int, total: int) -> list[float]:
+    """The 95% interval of a proportion (Wilson, 1927), in percent."""
+    z = 1.96
+    centre = (count + z**2 / 2) / (total + z**2)
+    margin = z * math.sqrt(count * (total - count) / total + z**2 / 4) / (total + z**2)
+    return [100 * max(0.0, centre - margin), 100 * min(1.0, centre + margin)]
+
+
+def errors(labels: np.ndarray, best: np.ndarray, kept: np.ndarray | None, class_names: Sequence[str]) -> dict[str, Any]:
+    """Counts and intervals, for all images and for each class among them. The balanced error weighs classes evenly."""
+    wrong, by_class = best != labels, []
+    for label in np.unique(labels):
+        own = labels == label
+        count, total = int(wrong[own].sum()), int(own.sum())
+        row = {"class": class_names[label], "images": total, "errors": count, "error": 100 * count / total}
+        row |= {"interval": wilson_interval(count, total), "kept": None if kept is None else int(kept[own].sum())}
+        by_class.append(row)
+    return {
+        "test_errors": int(wrong.sum()),
+        "test_error_interval": wilson_interval(int(wrong.sum()), len(labels)),
+        "balanced_error": float(np.mean([row["error"] for row in by_class])),  # type: ignore[arg-type]
+        "by_class": by_class,
+    }

@@ -11,7 +11,7 @@ from upr.errors import InputError
 EVALUATION_PLOT = "upr evaluation"  # Its title, among its metadata.
 # What shows that a file is one of upr's, of each kind. Earlier releases' files match too.
 _KINDS = {
-    "list of predictions": rb'\A(path,label,best_class,confidence,(score,)?error\r\n|\{"path": .*, "best_class": )',
+    "list of predictions": rb'\A(path,label,best_class,confidence,error(,score)?\r\n|\{"path": .*, "best_class": )',
     "evaluation report": rb'\A\{\n  "step": \d+,\n  "source": ',
     "evaluation plot": EVALUATION_PLOT.encode(),
     "export": rb'\{"format": \d+, "labels": \[',

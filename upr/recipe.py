@@ -15,7 +15,7 @@ from upr.config import Config, choose, validated
 from upr.data import datasets
 from upr.errors import InputError
 from upr.forward import Predictor
-from upr.models import Architecture
+from upr.models import Architecture, kernel_head
 from upr.models.network import Network, configured
 from upr.objectives import Objective, Task
 from upr.pixels import Normalization
@@ -173,7 +173,10 @@ def _predictor(
     config: Config, architecture: Architecture, objective: Objective, k: int, normalization: Any
 ) -> Predictor:
     backbone, model = backbone_of(config, architecture), config.model
-    network = Network(backbone, k + objective.extra_outputs, architecture.head, model.dropout, architecture.shipped)
+    head, extra_outputs, score = architecture.head, objective.extra_outputs, objective.score
+    if model.has_kernel_head:
+        head, extra_outputs, score = kernel_head.Head(model.landmarks), 1, kernel_head.score
+    network = Network(backbone, k + extra_outputs, head, model.dropout, architecture.shipped)
     return Predictor(
         network.with_backbone(
             dtype=getattr(jnp, config.train.precision) if architecture.rounds_safely else jnp.float32
@@ -181,7 +184,7 @@ def _predictor(
         num_classes=k,
         frame=datasets.frame_of(config.data),
         normalization=normalization,
-        method_score=objective.score,
+        method_score=score,
         frozen=model.frozen,
         reusable=_is_own(architecture.backbone, architecture.head, objective.score) and not model.options,
     )
@@ -231,9 +234,11 @@ def checked(config: Config, num_devices: int = 1) -> Config:
         raise InputError(f"data.size is {config.data.size}; {model.name} needs {architecture.min_size} or more.")
     if (model.frozen or model.weights) and not architecture.pretrained:
         raise InputError(f"{model.name} has no pretrained weights; set model.frozen=false and empty model.weights.")
+    if model.has_kernel_head and config.prescription.method not in ("none", "dustbin"):
+        raise InputError(f"The kernel head has no {config.prescription.method} loss; set model.head=linear to use it.")
     if model.frozen and recipe.objective.views:
         raise InputError(f"{config.prescription.method} needs several views of each image; set model.frozen=false.")
-    if size % num_devices:
+    if size % num_devices and not model.has_kernel_head:
         raise InputError(
             f"train.batch_size is {size}, which {num_devices} devices cannot share evenly; "
             f"give a multiple of {num_devices}, such as {size + -size % num_devices}."

@@ -38,7 +38,7 @@ class Evidence(NamedTuple):
 
 def _folds(source: Source, frame: Frame, count: int) -> np.ndarray:
     """A fold for each image, evenly within each class. Exact copies share one."""
-    _, first, group = np.unique(identity.copy_groups(source, frame), return_index=True, return_inverse=True)
+    _, first, group = np.unique(identity.image_hashes(source, frame)[:, 0], return_index=True, return_inverse=True)
     order = np.random.RandomState(0).permutation(len(first))
     if source.labels is not None:
         order = order[np.argsort(source.labels[first][order], kind="stable")]
@@ -108,7 +108,7 @@ def _from_features(pilots: Pilots, data: Datasets, pool: Source, *, whole: bool)
         probe = _linear_probe(x[fold != 0], y[fold != 0], k)
         of_pool += [probe(backbone.outputs(pool.select(rest[rows])).features) for rows in spans(len(rest), 8192)]
     known, both = trees.take(scored, y < k), (trees.take(blind, y < k), trees.take(blind, y == k))
-    return Evidence(known, known.correct(train), np.append(sampled, rest), trees.concatenate(of_pool), both)
+    return Evidence(known, known.best == labels.of(train), np.append(sampled, rest), trees.concatenate(of_pool), both)
 
 
 def _from_pilot(pilots: Pilots, data: Datasets, pool: Source, fraction: float) -> Evidence:
@@ -133,7 +133,7 @@ def _from_pilot(pilots: Pilots, data: Datasets, pool: Source, fraction: float) -
     outputs = (forward.outputs(images) for forward, images in scoring)
     ours, *theirs = (_by_neighbours(each.features, bank, Predictions.of(each.logits, {})) for each in outputs)
     likelier = max(theirs, key=lambda each: share.estimate(ours, each, len(train.class_names)).share)
-    return Evidence(known, known.correct(held_out), rows, pilots.predictions(pilot, sample), (ours, likelier))
+    return Evidence(known, known.best == labels.of(held_out), rows, pilots.predictions(pilot, sample), (ours, likelier))
 
 
 def gather(pilots: Pilots, data: Datasets, pool: Source, *, pilot_steps: float, whole: bool = False) -> Evidence:

@@ -51,8 +51,7 @@ def verdict(report: dict[str, Any], *, look_alikes: float) -> str:
         parts = [
             "The audit cannot tell how much of the pool is of the task's own classes. To a model that never saw it, "
             f"about {report['blind_share']:.0%} looks so, yet one that trains on it sets it apart, as it would a pool "
-            "from another camera. Training will leave it out; give a pool from the source of the labeled images, or "
-            "label some from its own."
+            "from another camera. Give a pool from the source of the labeled images, or label some from its own."
         ]
     else:
         amount = f"about {estimate:.0%} of it ({low:.0%} to {high:.0%}) looks like the task's own classes"

@@ -9,7 +9,7 @@ from upr.forward import Predictions
 _BINS = np.array([0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7])  # In smaller ones, chance can hide a share of 0.1.
 _FEW = 20
 # On CIFAR pools from one camera, the blind estimate's lower end stays below this line over the sharp estimate.
-_BLIND_OFFSET, _BLIND_SLOPE = 0.1, 1.15
+_BLIND_OFFSET, _BLIND_SLOPE = 0.12, 1.15
 _ERRORS = 2.4  # More than 1.96 standard errors, since the lowest of several bins is taken.
 
 

@@ -6,8 +6,10 @@ from typing import Any
 
 from absl import flags
 
-from upr import config, files
+from upr import config, console, files
 from upr.errors import InputError
+
+_MOST_CLASSES = 30
 
 
 def required(values: flags.FlagValues, name: str) -> Any:
@@ -57,6 +59,29 @@ def output(values: flags.FlagValues, *suffixes: str) -> Path | None:
 def in_folder_if_writable(folder: Path, name: str) -> Path | None:
     """Where an extra goes by default. A run may lie in a folder that its user can only read."""
     return folder / name if os.access(folder, os.W_OK) else None
+
+
+def show_errors(report: dict[str, Any]) -> None:
+    """A row for each class, and one for all. `report` is an evaluation, or a run's results."""
+    if "by_class" not in report:
+        return
+
+    def row(name: str, images: int, errors: int, interval: list[float], kept: int | None) -> list[str]:
+        cells = [console.printable(name), f"{images:,}", f"{errors:,}", f"{100 * errors / images:.1f}"]
+        return [*cells, "{:.1f} to {:.1f}".format(*interval), *([] if kept is None else [f"{kept:,}"])]
+
+    classes = report["by_class"]
+    shown = (
+        sorted(classes, key=lambda each: -each["error"])[:_MOST_CLASSES] if len(classes) > _MOST_CLASSES else classes
+    )
+    rows = [row(*(each[key] for key in ("class", "images", "errors", "interval", "kept"))) for each in shown]
+    kept = None if classes[0]["kept"] is None else sum(each["kept"] for each in classes)
+    rows.append(row("all", report["test_images"], report["test_errors"], report["test_error_interval"], kept))
+    title = "cross-validated" if report["cross_validated"] else "test"
+    headers = [title, "images", "errors", "error, %", "95% interval", "kept"][: len(rows[0])]
+    print(console.table(rows, headers, colalign=["left"] + ["right"] * (len(headers) - 1)))
+    worst = f" The table has the worst {len(shown)} of {len(classes):,}." if len(shown) < len(classes) else ""
+    print(f"With the classes weighed evenly, the error is {report['balanced_error']:.1f}%.{worst}")
 
 
 def define_overrides(values: flags.FlagValues) -> None:

@@ -41,6 +41,8 @@ def _show(report: dict[str, Any]) -> None:
         print(f"Another {report['test_images_left_out']:,} are left out, since the run trained on them.")
     rows = [[views, *(f"{error:.2f}" for error in errors.values())] for views, errors in report["by_views"].items()]
     print(console.table(rows, ["views", "test error, %", "top-5 error, %"], stralign="right"))
+    print()
+    commands.show_errors(report)
     print(f"Expected calibration error (ECE): {report['calibration_error']:.2f}%")
     if report["known_kept"] is not None:
         print(f"The threshold keeps {report['known_kept']:.2f}% of them.")

@@ -16,7 +16,7 @@ from upr.data import specs
 from upr.errors import InputError
 
 TAKES_SOURCES = True
-COLUMNS = ("path", "label", "best_class", "confidence", "error")
+COLUMNS = ("path", "label", "best_class", "confidence", "error", "score")
 Row = dict[str, Any]
 
 

@@ -3,6 +3,8 @@
 Trains a classifier. Run the same command again to resume. docs/configuration.md describes the fields.
 """
 
+from typing import Any
+
 from absl import flags
 
 from upr import commands, console
@@ -28,6 +30,12 @@ def define(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("process", None, "with HOST:PORT, this host's number, from 0", flag_values=values)
 
 
+def _title(results: dict[str, Any]) -> str:
+    if not results["universum"]:
+        return "no pool"
+    return "with the pool" if results["p"] is None else f"{results['method']}, p = {results['p']:.3g}"
+
+
 def run(values: flags.FlagValues) -> None:
     config, folder = commands.config_from(values)
     specs.check_fields(config.data, with_pool=config.prescription.probability > 0, note=config.note)
@@ -39,11 +47,16 @@ def run(values: flags.FlagValues) -> None:
     results = experiment.train(config, folder)
     if distributed.is_leader():
         runs = [run for run in (results.get(experiment.BASELINE), results) if run]
-        headers = [f"{run['method']}, p = {run['p']:.3g}" if run["universum"] else "no pool" for run in runs]
+        headers = [_title(run) for run in runs]
         rows = [
-            [label, *(f"{run[name]:.2f}" for run in runs)]
+            [
+                label.replace("test", "cross-validated") if results.get("cross_validated") else label,
+                *(f"{run[name]:.2f}" for run in runs),
+            ]
             for name, label in _ROWS.items()
             if all(name in run for run in runs)
         ]
         print(console.table(rows, ["%", *headers], colalign=("left", *["right"] * len(runs))))
-        console.say(f"The run is in {folder}: results.json, curves.png, batch.png, log.jsonl and tensorboard/.")
+        print()
+        commands.show_errors(results)
+        console.say(f"The run is in {folder}, and these figures in its results.json.")

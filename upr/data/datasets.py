@@ -1,7 +1,9 @@
 """A run's data: the sources of its config, opened, checked, filtered and split."""
 
 import dataclasses
+import hashlib
 import math
+import os
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +11,9 @@ import numpy as np
 
 from upr import cache, console, files, metrics
 from upr.config import Data
-from upr.data import identity, labels, opening, prepared, specs, wordnet
+from upr.data import answers, identity, labels, opening, prepared, specs, wordnet
 from upr.data.images import Frame
+from upr.data.readers import folders
 from upr.data.source import Source
 from upr.errors import InputError
 
@@ -24,10 +27,11 @@ class Datasets:
     frame: Frame
     fingerprints: dict[str, str]
     train: Source
-    test: Source
+    test: Source | None = None
     validation: Source | None = None
     universum: Source | None = None
     unknown: Source | None = None
+    answered: Source | None = None  # Pictures that `data.answers` adds, with labels in 0..k.
 
     def parts(self, *names: str) -> dict[str, Source]:
         """Those of the named parts that there are."""
@@ -74,6 +78,15 @@ def _without_listed(pool: Source, path: Path) -> Source:
     )
 
 
+def _steady_sample(pool: Source, count: int) -> Source:
+    """Files are chosen by their own names, so that a few new ones change little of the sample."""
+    if not isinstance(pool.reader, folders.FileReader):
+        return pool.sample(count)
+    names = (os.fsencode(os.path.basename(pool.name(row))) for row in range(len(pool)))
+    lots = np.array([hashlib.sha256(name).digest()[:8] for name in names])
+    return pool.select(np.sort(np.argsort(lots, kind="stable")[:count]))
+
+
 def universum(pool: Source, data: Data, class_names: tuple[str, ...]) -> Source:
     """The pool after its filters, without labels."""
     if data.exclude:
@@ -81,7 +94,7 @@ def universum(pool: Source, data: Data, class_names: tuple[str, ...]) -> Source:
     pool = wordnet.filtered(pool, class_names, Path(data.wordnet).expanduser(), descendants=not data.keep_descendants)
     if 0 < data.universum_limit < len(pool):
         console.say(f"Using {data.universum_limit:,} of the pool's {len(pool):,} images (data.universum_limit).")
-        pool = pool.sample(data.universum_limit)
+        pool = _steady_sample(pool, data.universum_limit) if data.rules > 1 else pool.sample(data.universum_limit)
     return ready(dataclasses.replace(pool, labels=None), data)
 
 
@@ -124,34 +137,57 @@ def _calibration_count(labeled: int, keep: float, holdout: float) -> int:
     return max(*affordable, math.ceil(holdout * labeled)) if affordable else 0
 
 
-def load(data: Data, *, with_pool: bool = True, cleaned: bool = False, keep: float = 0.0, note: str = "") -> Datasets:
-    """`cleaned` says that the pool will lose its copies of labeled images, and `keep` asks for a validation set."""
+def load(
+    data: Data,
+    *,
+    with_pool: bool = True,
+    cleaned: bool = False,
+    keep: float = 0.0,
+    hold_out: bool = True,
+    note: str = "",
+) -> Datasets:
+    """`cleaned` says that the pool will lose its copies of labeled images, and `keep` asks for a validation set.
+
+    Unless `hold_out`, no labeled image is split off for either that or a test.
+    """
     frame = frame_of(data)
     parts: dict[str, Any] = {}
     for name, spec in specs.fields(data, with_pool=with_pool).items():  # All are checked before anything slow begins.
         with specs.in_field(name, note):
             parts[name] = _open_labeled(spec) if name in specs.LABELED else opening.open_source(spec)
-    labels.check_classes(parts["train"])
+    labels.check_classes(parts["train"], one_will_do=bool(data.universum) or not hold_out)
     class_names = parts["train"].class_names
     for name in filter(parts.__contains__, specs.LABELED):
         parts[name] = labels.matched(parts[name], class_names)
+    if data.answers:
+        given_answers = answers.read(Path(data.answers).expanduser(), class_names)
+        parts["train"], answered = answers.apply(given_answers, parts["train"], parts.get("universum"))
+        parts |= {"answered": answered} if answered else {}
     for name, part in reversed(parts.items()):
         parts[name] = universum(part, data, class_names) if name == "universum" else ready(part, data)
 
-    if "test" not in parts:
+    if hold_out and "test" not in parts:
         parts["train"], parts["test"] = _split_test(parts["train"], data)
         console.say(f"No data.test was given, so {len(parts['test']):,} labeled images are held out for testing.")
     pool = [parts["universum"]] if "universum" in parts else []
     given = {name for name in ("validation", "test", "unknown") if getattr(data, name)}
-    if keep and "validation" not in parts and (count := _calibration_count(len(parts["train"]), keep, data.holdout)):
+    if (
+        hold_out
+        and keep
+        and "validation" not in parts
+        and (count := _calibration_count(len(parts["train"]), keep, data.holdout))
+    ):
         parts["train"], parts["validation"] = split(parts["train"], count, data)
         console.say(f"{len(parts['validation']):,} labeled images are held out to set the threshold.")
     fingerprints = {
-        name: identity.fingerprint(part, frame, labeled=name in specs.LABELED) for name, part in parts.items()
+        name: identity.fingerprint(part, frame, labeled=name not in ("universum", "unknown"))
+        for name, part in parts.items()
     }
 
-    with_copies = identity.Seen.of(frame, parts["train"], pool)
-    seen = with_copies._replace(hashes=with_copies.hashes[: len(parts["train"])]) if cleaned else with_copies
+    extra = [parts["answered"]] if "answered" in parts else []
+    with_copies = identity.Seen.of(frame, parts["train"], extra + pool)
+    labeled_count = sum(map(len, [parts["train"], *extra]))
+    seen = with_copies._replace(hashes=with_copies.hashes[:labeled_count]) if cleaned else with_copies
     if data.rules == 1 and "validation" in given:  # Its fingerprint was taken without the exact copies.
         others = ~np.isin(identity.image_hashes(parts["validation"], frame)[:, 0], seen.hashes)
         fingerprints["validation"] = identity.fingerprint(
@@ -159,6 +195,9 @@ def load(data: Data, *, with_pool: bool = True, cleaned: bool = False, keep: flo
         )
     for name in filter(parts.__contains__, ("validation", "test", "unknown")):
         parts[name] = (with_copies if name == "unknown" else seen).unseen(parts[name], own_split=name not in given)
+    if extra and pool and pool[0].hashes is not None:  # An answer holds for the picture's copies too.
+        is_open = ~np.isin(identity.copy_groups(pool[0], frame), identity.copy_groups(extra[0], frame))
+        parts["universum"] = pool[0].select(np.flatnonzero(is_open)) or None
     return Datasets(frame, fingerprints, **parts)
 
 
@@ -172,17 +211,12 @@ def test_set(data: Data, class_names: tuple[str, ...], fingerprint: str) -> Sour
     frame = frame_of(data)
     if data.test:
         return labeled(data.test, data, class_names)
-    rest, test = _split_test(labeled(data.train, data, class_names), data)
+    train = labels.matched(_open_labeled(data.train), class_names)
+    if data.answers:
+        train, _ = answers.apply(answers.read(Path(data.answers), class_names), train, None)
+    rest, test = _split_test(ready(train, data), data)
     if identity.fingerprint(test, frame, labeled=True) != fingerprint:
         raise InputError(
             f"The test images were split off {data.train}, which has changed since; give others with --data."
         )
     return identity.Seen.of(frame, rest).unseen(test, own_split=True)
-
-
-def training_set(data: Data, keep: float, fingerprint: str) -> Source:
-    """The labeled images that a run trained on."""
-    found = load(dataclasses.replace(data, unknown=""), with_pool=False, keep=keep)
-    if found.fingerprints["train"] != fingerprint:
-        raise InputError(f"{data.train} has changed since the run trained on it; put it back as it was.")
-    return found.train

@@ -45,6 +45,16 @@ class TrainingSet:
         both = joined.join(self.labeled, images)
         return TrainingSet(self.frame, both, trees.concatenate([real, targets]), epoch, self.universum)
 
+    def with_answers(self, answered: Source) -> "TrainingSet":
+        """Those of a class become labeled images, and the rest join the universum."""
+        given, k = labels.of(answered), len(answered.class_names) - 1
+        known, others = (answered.select(np.flatnonzero(side)) for side in (given < k, given == k))
+        targets = trees.concatenate([self.targets, Targets.hard(given[given < k], self.targets.classes.shape[1])])
+        epoch = np.append(self.epoch, len(self.labeled) + np.arange(len(known), dtype=np.int32))
+        pools = [source for source in (self.universum, others) if source]
+        universum = joined.join(*pools) if self.universum else None
+        return TrainingSet(self.frame, joined.join(self.labeled, known), targets, epoch, universum)
+
     @property
     def sources(self) -> list[Source]:
         return [self.labeled, self.universum] if self.universum else [self.labeled]

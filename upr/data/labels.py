@@ -27,11 +27,11 @@ def of(source: Source) -> np.ndarray:
     return source.labels.astype(np.int32, copy=False)
 
 
-def check_classes(source: Source) -> None:
-    """What a training set's classes must satisfy."""
+def check_classes(source: Source, *, one_will_do: bool) -> None:
+    """What a training set's classes must satisfy. One will do if the question is "this, or not"."""
     names = source.class_names
-    if len(np.unique(of(source))) < 2:
-        raise InputError(f"{source.spec} has images of only one class, {names[of(source)[0]]}; give two or more.")
+    if len(np.unique(of(source))) < 2 and not one_will_do:
+        raise InputError(f"{source.spec} has only one class, {names[of(source)[0]]}; give two or more, or a pool.")
     if {name.lower() for name in names} <= {"train", "val", "valid", "validation", "test"}:
         raise InputError(f"{source.spec} holds splits ({', '.join(names)}), not classes; give its train folder.")
     if NONE_OF_THE_ABOVE in names:

@@ -12,13 +12,15 @@ import tqdm
 from array_record.python import array_record_module
 
 from upr import cache, console, files, migrations
-from upr.data import specs
+from upr.data import joined, specs
 from upr.data.images import Frame
+from upr.data.readers.folders import FileReader
 from upr.data.readers.records import ArrayRecords
 from upr.data.source import Locate, Source, prefetched, spans
 from upr.errors import InputError
 
 MANIFEST = "prepared.json"
+_STAMPS = "stamps.npy"  # In a cache: what each record was made from.
 _SHARD_BYTES = 2**26
 _SHAPE = struct.Struct("<HH")
 
@@ -128,6 +130,15 @@ def prepare(source: Source, frame: Frame, folder: Path) -> Source:
     return open_prepared(folder)
 
 
+def _with_unchanged(pictures: Source, stamps: np.ndarray, older: Path) -> Source:
+    """The same pictures, of which those that an older cache has under the same stamp are read from there."""
+    if not all(path.with_suffix(".json").exists() for path in older.glob("*.array_record")):
+        return pictures
+    known = {stamp: row for row, stamp in enumerate(np.load(older / _STAMPS).tolist())}
+    rows = [len(pictures) + known[stamp] if stamp in known else row for row, stamp in enumerate(stamps.tolist())]
+    return dataclasses.replace(joined.join(pictures, open_prepared(older)).select(np.array(rows)), spec=pictures.spec)
+
+
 def cached(source: Source, frame: Frame) -> Source:
     """`source` without its unreadable pictures, read from a cache that is rebuilt when its files change."""
     origin = (specs.anchored(source.spec, os.path.realpath), isinstance(source.rows, range), frame)
@@ -137,9 +148,18 @@ def cached(source: Source, frame: Frame) -> Source:
         manifest = _manifest(pictures, frame, os.path.realpath)
         # A run that still streams the old cache then fails to find it, rather than reading other pictures.
         folder = entry / hashlib.sha256(repr(manifest).encode()).hexdigest()[:32]
-        for stale in set(entry.glob("[!.]*")) - {folder}:
-            shutil.rmtree(stale)
-        readable = source.select(np.delete(np.arange(len(source)), _write(pictures, frame, folder, manifest)))
+        stale = set(entry.glob("[!.]*")) - {folder}
+        is_new, stamps = not (folder / _STAMPS).exists(), np.zeros(len(source), "S16")
+        if is_new and isinstance(source.reader, FileReader):
+            stamps = source.reader.file_stamps(source.reader_rows(np.arange(len(source))))
+            for older in (older for older in stale if (older / _STAMPS).exists()):
+                pictures = _with_unchanged(pictures, stamps, older)
+        rows = np.delete(np.arange(len(source)), _write(pictures, frame, folder, manifest))
+        if is_new or len(np.load(folder / _STAMPS)) != len(rows):
+            files.write_array(folder / _STAMPS, stamps[rows])
+        for older in stale:
+            shutil.rmtree(older)
+        readable = source.select(rows)
         return dataclasses.replace(readable, cache=(frame, open_prepared(folder, lease)))
 
 

@@ -7,14 +7,15 @@ from typing import Any
 
 import jax
 import numpy as np
+import scipy.special
 
-from upr import augment, config, distributed, files, plots, runtime
+from upr import augment, config, distributed, files, plots, runtime, trees
 from upr.data import labels, opening
 from upr.data.labels import NONE_OF_THE_ABOVE
-from upr.errors import InputError
 from upr.inference import evaluation, export, inputs
 from upr.inference.threshold import Threshold
 from upr.inference.trained import TrainedRun, restore
+from upr.objectives import Output
 from upr.runs import folder as run_folder
 
 EVALUATION_PLOT = "evaluation.png"  # The command's default, in the run's folder.
@@ -30,6 +31,7 @@ class Prediction:
     best_class: str = ""
     confidence: float | None = None  # The probability of `best_class` among the known classes.
     error: str = ""
+    score: float | None = None  # Higher means more like the known classes. The threshold is on this.
 
 
 @dataclasses.dataclass
@@ -63,10 +65,20 @@ class Classifier:
                     name, best_class = source.name(position), self.class_names[best]
                     if position in errors:
                         yield Prediction(name, error=errors[position])
-                    elif self.threshold and not self.threshold.keeps(score):
-                        yield Prediction(name, NONE_OF_THE_ABOVE, best_class, float(confidence))
-                    else:
-                        yield Prediction(name, best_class, best_class, float(confidence))
+                        continue
+                    label = NONE_OF_THE_ABOVE if self.threshold and not self.threshold.keeps(score) else best_class
+                    yield Prediction(name, label, best_class, float(confidence), score=float(score))
+
+    def _outputs(self, images: inputs.Input | Iterable[inputs.Input]) -> Output:
+        return trees.concatenate(map(self.trained.forward.outputs, inputs.readable(images)))
+
+    def features(self, images: inputs.Input | Iterable[inputs.Input]) -> np.ndarray:
+        """[N, D]: what the head gets from the backbone. An image that cannot be read is refused."""
+        return self._outputs(images).features
+
+    def probabilities(self, images: inputs.Input | Iterable[inputs.Input]) -> np.ndarray:
+        """[N, k]: of `class_names`, if the image is of one of them. An image that cannot be read is refused."""
+        return scipy.special.softmax(self._outputs(images).logits, axis=1)
 
     def evaluate(
         self,
@@ -100,9 +112,7 @@ class Classifier:
     def calibrate(self, data: inputs.Input | Iterable[inputs.Input], *, keep: float = 0.95) -> Threshold:
         """Sets and stores the threshold, from images of the known classes that the run never trained on."""
         trained, scores = self.trained, []
-        for source in inputs.gather(data):
-            if isinstance(source, inputs.Failed):
-                raise InputError(source.why)
+        for source in inputs.readable(data):
             labels.check_known(source, self.class_names)
             scores.append(trained.forward.predictions(trained.unseen(source)).score)
         Threshold.check(keep, sum(map(len, scores)), "the data")

@@ -27,18 +27,33 @@ def is_pools_kind(trained: TrainedRun, unknown: Source) -> bool:
     return same_place or 2 * len(names & set(trained.run.universum_classes)) > len(names)
 
 
-def _draw(path: Path, trained: TrainedRun, test: Source, known: Predictions, unknown: dict[str, Predictions]) -> None:
-    names = trained.run.class_names
-    counts = np.zeros((len(names), len(names)))
-    np.add.at(counts, (labels.of(test), known.best), 1)
+def _draw(
+    path: Path, trained: TrainedRun, truth: np.ndarray, known: Predictions, unknown: dict[str, Predictions]
+) -> None:
+    names, threshold = [name[:20] for name in trained.run.class_names], trained.threshold
+    answers = np.where(threshold.keeps(known.score), known.best, len(names)) if threshold else known.best
+    columns = [*names, "none"] if threshold else names
+    counts = np.zeros((len(names), len(columns)), int)
+    np.add.at(counts, (truth, answers), 1)
     percent = 100 * counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     with plots.drawing(path, 1, 2, panel=(5.6, 4.8), title=outputs.EVALUATION_PLOT) as ((left, right),):
         shown = left.imshow(percent, cmap="Blues", vmin=0, vmax=100)
         left.figure.colorbar(shown, label="% of the true class", shrink=0.7)
         left.set(title="Confusion", xlabel="predicted", ylabel="true")
         if len(names) <= _MOST_NAMES:
-            left.set_xticks(range(len(names)), [name[:20] for name in names], rotation=90)
-            left.set_yticks(range(len(names)), [name[:20] for name in names])
+            left.set_xticks(range(len(columns)), columns, rotation=90)
+            left.set_yticks(range(len(names)), names)
+            for row, column in np.argwhere(counts):
+                colour = "white" if percent[row, column] > 50 else "black"
+                left.text(
+                    column,
+                    row,
+                    counts[row, column],
+                    ha="center",
+                    va="center",
+                    color=colour,
+                    size=min(10, 90 / len(columns)),
+                )
         series = {"known": known.score} | {spec[-40:]: each.score for spec, each in unknown.items()}
         edges = np.histogram_bin_edges(np.concatenate(list(series.values())), 40)
         for label, scores in series.items():
@@ -51,25 +66,31 @@ def _draw(path: Path, trained: TrainedRun, test: Source, known: Predictions, unk
 
 def evaluate(
     trained: TrainedRun,
-    test: Source,
+    test: Source | None,
     unknown: Sequence[Source],
     *,
     test_views: int,
     scores: Sequence[str] = (),
     plot: Path | None = None,
 ) -> dict[str, Any]:
-    """docs/runs.md describes the result. Rejection is decided on one view, as `predict` does."""
+    """docs/runs.md describes the result. Without `test`, cross-validation stands in for it.
+
+    Rejection is decided on one view, as `predict` does.
+    """
     forward, threshold = trained.forward, trained.threshold
     fitted = trained.fitted_scores(scores) if unknown else {}
-    known = forward.predictions(test, fitted)
-    correct = known.correct(test)
-    by_views = {1: known}
-    if test_views > 1:
+    if test:
+        known, truth = forward.predictions(test, fitted), labels.of(test)
+    else:
+        (known, truth), test_views = trained.cross_validated(fitted), 1
+    correct, by_views = known.best == truth, {1: known}
+    if test and test_views > 1:
         by_views[test_views] = forward.predictions(test, test_views=test_views)
     errors = {
-        str(views): {"test_error": each.error(test), "test_top5_error": each.error(test, top=5)}
+        str(views): {"test_error": each.error(truth), "test_top5_error": each.error(truth, top=5)}
         for views, each in by_views.items()
     }
+    kept = threshold.keeps(known.score) if threshold else None
     others = {source.spec: forward.predictions(source, fitted) for source in unknown}
 
     def rejection(source: Source) -> dict[str, Any]:
@@ -88,14 +109,16 @@ def evaluate(
         }
 
     if plot:
-        _draw(plot, trained, test, known, others)
+        _draw(plot, trained, truth, known, others)
     return {
         "step": trained.step,
-        "source": test.spec,
-        "test_images": len(test),
-        "test_images_left_out": test.left_out,
+        "source": test.spec if test else trained.data.train,
+        "cross_validated": not test,
+        "test_images": len(truth),
+        "test_images_left_out": test.left_out if test else 0,
         "test_views": test_views,
         **errors[str(test_views)],
+        **metrics.errors(truth, by_views[test_views].best, kept, trained.run.class_names),
         "by_views": errors,
         "calibration_error": metrics.calibration_error(known.confidence, correct),
         "known_kept": threshold and threshold.percent_kept(known.score),

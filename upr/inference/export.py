@@ -22,13 +22,13 @@ def _resampling(extent: Any, short: Any, frame: Frame) -> jax.Array:
     """[side, extent]: the weights by which `Frame.fit` and a centre crop resample one axis."""
     length, short = jnp.asarray(extent), jnp.asarray(short)
     size = jnp.minimum(jnp.round(length * frame.side / short), frame.length)
-    kept = jnp.minimum(length, jnp.round(short * frame.length / frame.side))
+    kept = length if frame.squash else jnp.minimum(length, jnp.round(short * frame.length / frame.side))
     step = kept / size
     centres = (length - kept) // 2 + ((size - frame.side) // 2 + jnp.arange(frame.side) + 0.5) * step
     offset = (jnp.arange(extent) + 0.5 - centres[:, None]) / jnp.maximum(step, 1)
     x = jnp.abs(offset)
     cubic = jnp.where(x < 1, (1.5 * x - 2.5) * x * x + 1, jnp.where(x < 2, ((2.5 - 0.5 * x) * x - 4) * x + 2, 0))
-    weights = jnp.where(short % frame.side == 0, (offset > -0.5) & (offset <= 0.5), cubic)
+    weights = jnp.where((short % frame.side == 0) & (not frame.squash), (offset > -0.5) & (offset <= 0.5), cubic)
     return weights / weights.sum(axis=1, keepdims=True)
 
 

@@ -62,3 +62,11 @@ def gather(images: Input | Iterable[Input]) -> Iterator[Source | Failed]:
                 yield opening.open_source(item)
             except (InputError, OSError) as error:
                 yield Failed(os.fspath(item), str(error))
+
+
+def readable(images: Input | Iterable[Input]) -> Iterator[Source]:
+    """`gather`, for callers that have no row in which to report a failure."""
+    for source in gather(images):
+        if isinstance(source, Failed):
+            raise InputError(source.why)
+        yield source

@@ -7,18 +7,21 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from jax.sharding import Mesh
 
-from upr import cache, console, outputs, recipe, user_code
+from upr import cache, console, files, outputs, recipe, user_code
 from upr.config import Config, Data
 from upr.data import datasets, labels, specs
 from upr.data.identity import Seen
 from upr.data.source import Source
 from upr.errors import InputError
-from upr.forward import FittedScores, Forward
+from upr.forward import FittedScores, Forward, Predictions
 from upr.inference.threshold import Threshold
+from upr.objectives import Output
 from upr.runs import checkpoints
 from upr.runs import folder as run_folder
+from upr.runs.describe import load_data
 from upr.scores import SCORES, Score
 from upr.training import state
 
@@ -44,10 +47,12 @@ class TrainedRun:
     def seen(self) -> Seen:
         return run_folder.read_seen(self.folder, self.forward.predictor.frame)
 
-    def test_set(self, spec: str | None = None) -> Source:
-        """Labeled images that it never trained on; the run's own by default."""
+    def test_set(self, spec: str | None = None) -> Source | None:
+        """Labeled images that it never trained on; the run's own by default. None if it was only cross-validated."""
         if spec:
             return self.seen.unseen(datasets.labeled(spec, self.data, self.run.class_names))
+        if "test" not in self.run.fingerprints:
+            return None
         own = datasets.test_set(self.data, self.run.class_names, self.run.fingerprints["test"])
         return self.seen.unseen(own, own_split=not self.data.test)
 
@@ -55,13 +60,26 @@ class TrainedRun:
         return self.seen.unseen(datasets.ready(source, self.data))
 
     def training_set(self) -> Source:
-        return datasets.training_set(self.data, self.config.prescription.keep, self.run.fingerprints["train"])
+        found = load_data(self.config, labeled_only=True)
+        if found.fingerprints["train"] != self.run.fingerprints["train"]:
+            raise InputError(f"{self.data.train} has changed since the run trained on it; put it back as it was.")
+        return found.train
+
+    def cross_validated(self, scores: FittedScores) -> tuple[Predictions, np.ndarray]:
+        """What the kernel head made of each labeled image when it was fitted without it, and their labels."""
+        if any(score.args[0] is not None for score in scores.values()):
+            raise InputError("A score that is fitted needs test images, and this run has none; give some with --data.")
+        with files.stored(self.folder / run_folder.HELD_OUT):
+            logits, given = np.split(np.load(self.folder / run_folder.HELD_OUT), [-1], axis=1)
+        found = jax.jit(self.forward.predictor.probabilities_and_scores)(Output(logits, None), dict(scores))
+        return Predictions.of(*jax.device_get(found)), given[:, 0].astype(int)
 
     def guard(self, path: Path, kind: str, *, overwrite: bool, inputs: Sequence[str] = (), **options: Any) -> None:
         """`outputs.guard`, which also keeps the run's own files and data, and the sources `inputs`."""
-        own = [self.folder / name for name in run_folder.FILES]
+        own = [self.folder / name for name in (*run_folder.FILES, run_folder.ANSWERS, run_folder.PREVIOUS)]
         in_run = any(part.resolve() in (path.resolve(), *path.resolve().parents) for part in own)
         data = [] if overwrite else specs.fields(self.data, with_pool=True).values()
+        inputs = [*inputs, self.data.answers]
         if in_run or outputs.is_among(path, specs.paths(*inputs, *data)):
             raise InputError(f"Writing {path} would replace an input or a part of the run; give another name.")
         outputs.guard(path, kind, overwrite=overwrite, **options)

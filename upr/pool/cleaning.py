@@ -128,11 +128,7 @@ def clean(pilots: Pilots, settings: Cleaning, data: Datasets, pool: Source) -> C
             else dataclasses.replace(pilots.recipe, p=0.0)
         )
         return Cleaned(plain, TrainingSet.of(data.frame, data.train), None, decided.summary())
-    summary = (
-        "The pool looks {in_class_share:.0%} in-class. Prescribed none of the above: {pool_foreign:,}; model-labelled: "
-        "{pool_model_labelled:,}; left out: {pool_doubtful:,} doubtful, {pool_duplicate:,} duplicates."
-    )
-    console.say(f"{summary.format_map(decided.summary())} {folder / run_folder.DECISIONS_LIST} lists them.")
+    console.say(decided.described(folder))
     recipe, training_set = _applied(decided, pilots.recipe, data, pool)
     if not decided.teacher:
         return Cleaned(recipe, training_set, None, decided.summary())

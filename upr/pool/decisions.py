@@ -50,6 +50,13 @@ class Decisions:
             "pool_model_labelled": len(self.classes),
         }
 
+    def described(self, folder: Path) -> str:
+        counts = (
+            "Prescribed none of the above: {pool_foreign:,}; model-labelled: {pool_model_labelled:,}; left out: "
+            "{pool_doubtful:,} doubtful, {pool_duplicate:,} duplicates."
+        ).format_map(self.summary())
+        return f"The pool looks {self.share:.0%} in-class. {counts} {folder / DECISIONS_LIST} lists them."
+
     def _listed(self, pool: Source, class_names: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
         weights = iter(self.weights[:, 0].tolist())
         for row, decision in zip(self.rows.tolist(), self.decisions.tolist(), strict=True):

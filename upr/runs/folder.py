@@ -4,12 +4,13 @@ import dataclasses
 import hashlib
 import json
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from upr import files, migrations, user_code
+from upr import console, files, migrations, user_code
 from upr.config import CODE_FIELDS, POOL_FIELDS, SOURCES, Config, flatten, override
 from upr.data.identity import Seen
 from upr.data.images import Frame
@@ -21,6 +22,9 @@ RUN = "run.json"
 RESULTS = "results.json"
 THRESHOLD = "threshold.json"
 TRAINED = "trained.npy"
+HELD_OUT = "held_out.npy"
+ANSWERS = "answers.csv"
+PREVIOUS = "previous_models"
 SKETCHES = "trained_sketches.npy"
 OLD_THRESHOLD = "threshold_before.json"
 CHECKPOINTS = "checkpoints"
@@ -34,10 +38,10 @@ DECISIONS = "cleaning.npz"
 DECISIONS_LIST = "cleaning.csv"
 FILES = (
     RUN, RESULTS, THRESHOLD, TRAINED, CHECKPOINTS, DAMAGED, CODE, LOG, TENSORBOARD, CURVES, BATCH, DECISIONS,
-    DECISIONS_LIST, SKETCHES, OLD_THRESHOLD,
+    DECISIONS_LIST, SKETCHES, OLD_THRESHOLD, HELD_OUT,
 )  # fmt: skip
 
-_PATHS = ("data.exclude", "data.wordnet", "model.weights")
+_PATHS = ("data.answers", "data.exclude", "data.wordnet", "model.weights")
 # These may change when a run resumes. Data and weights may move, since they are compared by content.
 _FREE = (
     *SOURCES, *_PATHS, "data.resident_gib", "data.cache_gib", "note", "compare", "train.checkpoint_every",
@@ -161,13 +165,48 @@ def find_resumable(folder: Path, config: Config) -> Run | None:
 
 
 def check_same_data(folder: Path, old: Run, new: Run) -> None:
-    for name in ("test", "train", "universum", "validation"):
+    for name in ("train", "test", "universum", "validation"):
         if old.fingerprints.get(name) != new.fingerprints.get(name):
             raise _different(folder, f"its data.{name} had other images or labels")
+    if old.fingerprints.get("answers") != new.fingerprints.get("answers"):
+        raise _different(folder, "it had other answers")
     if old.fingerprints.get("weights") not in (None, new.fingerprints.get("weights")):  # Release 0.1 stored none.
         raise _different(folder, "it began from other pretrained weights")
     if old.class_names != new.class_names:
         raise _different(folder, "its classes had other names")
+
+
+def is_refit(old: Run, new: Run) -> bool:
+    """Whether the data has changed in a way that asks for a new model in the same folder.
+
+    Any run follows its answers. One with the kernel head, which takes seconds, follows whatever its sources now hold.
+    """
+    before, now = flatten(old.config), flatten(new.config)
+    same_places = all(
+        anchored(before[name], os.path.realpath) == anchored(now[name], os.path.realpath)
+        for name in SOURCES
+        if name != "data.unknown"
+    )
+    changed = {
+        name for name in old.fingerprints | new.fingerprints if old.fingerprints.get(name) != new.fingerprints.get(name)
+    }
+    changed |= {"train"} if old.class_names != new.class_names else set()
+    follows = "answers" in changed or (new.config.model.has_kernel_head and bool(changed - {"unknown"}))
+    return same_places and follows and "weights" not in changed
+
+
+def set_aside(folder: Path) -> None:
+    """Moves the model that is in `folder`, if there is one, into a numbered run folder within it."""
+    if not saved_steps(folder):
+        return
+    taken = [int(path.name) for path in (folder / PREVIOUS).glob("*") if path.name.isdecimal()]
+    place = folder / PREVIOUS / str(max(taken, default=0) + 1)
+    place.mkdir(parents=True)
+    shutil.copy(folder / RUN, place)  # It stays until it is replaced, so that the folder is always a run's.
+    for name in (RESULTS, CHECKPOINTS, *FILES):
+        if name != RUN and (folder / name).exists():
+            (folder / name).rename(place / name)
+    console.say(f"The model before this one is kept in {place}.")
 
 
 def write_seen(folder: Path, seen: Seen) -> None:

@@ -13,6 +13,7 @@ from upr.augment import View
 from upr.data import datasets, labels, opening
 from upr.data.feeds import TrainingSet
 from upr.data.source import Source
+from upr.errors import InputError
 from upr.inference.trained import TrainedRun
 from upr.pool import decisions
 from upr.training.trainer import Trainer
@@ -91,13 +92,16 @@ def fit_signs(trained: TrainedRun, held_out: Source, *, steps: int, images: int)
         for end in console.progress(ends, desc="Fitting signs"):
             trainer.advance_to(end)
             found = trainer.forward().predictions(points)
-            agreement = np.where(found.correct(points), 1, -1) * (2 * found.confidence - 1)
+            agreement = np.where(found.best == signs, 1, -1) * (2 * found.confidence - 1)
             curve.append((end, float(agreement.mean())))
     return curve
 
 
 def measure(trained: TrainedRun, data: str | None, *, sign_steps: int, sign_images: int) -> dict[str, Any]:
-    train, held_out, prescription = trained.training_set(), trained.test_set(data), trained.config.prescription
+    held_out, prescription = trained.test_set(data), trained.config.prescription
+    if trained.config.model.has_kernel_head or not held_out:
+        raise InputError(f"{trained.folder} has a kernel head, and this measures a linear one; set model.head=linear.")
+    train = trained.training_set()
     report = {
         "run": str(trained.folder),
         "method": trained.run.used.get("prescription.method", trained.run.config.prescription.method),

@@ -92,9 +92,7 @@ def fit(trainer: Trainer, folder: Path, log: Log, *, watched: dict[str, Source],
                     "try a lower optimizer.lr_scale in a new folder."
                 )
             if recipe.evaluate_every and step % recipe.evaluate_every == 0 and step < recipe.steps and not stop:
-                record |= {
-                    name: trainer.forward().predictions(images).error(images) for name, images in watched.items()
-                }
+                record |= {name: trainer.forward().error(images) for name, images in watched.items()}
             log.write(record)
             bar.set_postfix_str(
                 f"loss {record['loss']:.3f}, {record['images_per_second']:,.0f} images/s", refresh=False

@@ -55,6 +55,10 @@ class FileReader:
     def stamp(self, rows: np.ndarray, locate: Locate) -> str:
         return stamp_of((self.paths[row] for row in rows), rows, locate)
 
+    def file_stamps(self, rows: np.ndarray) -> np.ndarray:
+        """One for each file, whatever its row is."""
+        return np.array([stamp_of([self.paths[row]], rows[:0], os.path.realpath)[:16] for row in rows], "S16")
+
 
 def from_files(spec: str, paths: Sequence[str], classes: Sequence[str | None] = ()) -> Source:
     labels, names = numbered([name and class_name(name) for name in classes])

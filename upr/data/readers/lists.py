@@ -55,7 +55,7 @@ def _lines(text: str) -> list[Entry]:
     return entries[1:] if entries and _column([entries[0][1]], _PATH_HEADERS) is not None else entries
 
 
-def _entries(path: Path) -> list[Entry]:
+def entries(path: Path) -> list[Entry]:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over the limit of 1 GiB for a list; use class folders or tars.")
     text = files.read_text(path)
@@ -76,13 +76,13 @@ def _root(path: Path, names: list[str]) -> Path:
 
 
 def open_list(path: Path) -> Source:
-    entries = _entries(path)
-    for line, name, _ in entries:
+    listed = entries(path)
+    for line, name, _ in listed:
         if not name or "\0" in name:
             raise InputError(f"Line {line} of {path} has no usable path; fill it in or delete the line.")
-    names = [name.replace("\\", "/") for _, name, _ in entries]
+    names = [name.replace("\\", "/") for _, name, _ in listed]
     root = _root(path, names) if names else path.parent
     # A spreadsheet may save the label 3 as 3.0. OpenOOD marks an unknown image with -1.
-    labels = [match[1] if (match := _WHOLE_NUMBER.fullmatch(label)) else label for _, _, label in entries]
+    labels = [match[1] if (match := _WHOLE_NUMBER.fullmatch(label)) else label for _, _, label in listed]
     classes = [None if label in ("", "-1") else label for label in labels]
     return folders.from_files(str(path), [os.path.join(root, name) for name in names], classes)
