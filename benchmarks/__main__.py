@@ -18,6 +18,7 @@ SUITES = (
     "theory",
     "audit",
     "cameras",
+    "few_labels",
     "commands",
     "kills",
 )
@@ -28,6 +29,8 @@ flags.DEFINE_list("works", ["train", "infer"], "for steps: what to time")
 flags.DEFINE_string("train", "tfds:cifar10:train[:4000]", "for whole runs: the labeled images")
 flags.DEFINE_string("test", "tfds:cifar10:test", "for whole runs: the test images")
 flags.DEFINE_string("universum", "tfds:cifar100:train", "for whole runs: the pool")
+flags.DEFINE_list("sets", [], "for few_labels: folders of class folders, with 150 photos or more in each")
+flags.DEFINE_string("random", "", "for few_labels: a folder of 400 unrelated pictures")
 flags.DEFINE_integer("photos", 4000, "for streaming and predict: how many JPEGs to make")
 
 

@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[1]
 # A module imports only from its own line and those below it.
 LAYERS = [
     {"main", "commands"},
-    {"studies"},
+    {"studies", "review"},
     {"experiment"},
     {"kernel"},
     {"pool"},
@@ -27,6 +27,7 @@ LAYERS = [
     {"theory"},
     {
         "cache",
+        "pages",
         "outputs",
         "config",
         "console",

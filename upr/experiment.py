@@ -246,8 +246,7 @@ def train(
     config = recipe.checked(config, mesh.size)
     if earlier := run_folder.find_resumable(folder, config):  # Refuses a different run before the data is read.
         config.data.rules = earlier.config.data.rules
-    if not config.data.answers and (folder / run_folder.ANSWERS).exists():
-        config.data.answers = str(folder / run_folder.ANSWERS)
+    config = run_folder.with_own_answers(folder, config)
     compared = config.compare and config.prescription.probability > 0
     baseline = override(config, {"prescription.method": "none", "compare": False})
     if compared:

@@ -50,7 +50,11 @@ class Predictor:
             size, fill = self.frame.side, self.normalization.mean_colour
             return augment.crop_and_resize(image, augment.fixed_crop(image, view, size=size), size=size, fill=fill)
 
-        return self._apply(self.network, variables, self.normalization.apply(jax.vmap(crop)(images)))
+        return self.of_images(variables, jax.vmap(crop)(images))
+
+    def of_images(self, variables: Any, images: jax.Array) -> Output:
+        """From [N, size, size, 3] in 0..1."""
+        return self._apply(self.network, variables, self.normalization.apply(images))
 
     def head_output(self, variables: Any, features: Any) -> Output:
         return self._apply(self.network.clone(backbone=None), variables, features)

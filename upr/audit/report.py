@@ -15,11 +15,13 @@ from upr.config import Config, Prescription, override
 from upr.data.datasets import Datasets
 from upr.data.source import Source
 from upr.errors import InputError
+from upr.pages import Tile
 from upr.runs.describe import describe, load_data
 
 FORMAT = 2
 REPORT, PAGE = "audit.json", "audit.html"
-_SHOWN_CLASSES, _SHOWN_SUSPECTS, _SHOWN_COPIES = 20, 11, 48
+_SHOWN_CLASSES, _SHOWN_SUSPECTS, _SHOWN_COPIES = 20, 8, 48
+_SHOWN_OTHERS, _FOREIGN_RANK = 24, 0.95
 _PRETRAINED_LOOK_ALIKES = 0.05
 
 
@@ -27,22 +29,33 @@ def _shown(data: Datasets, source: Source, row: int) -> tuple[np.ndarray, str]:
     return source.read(np.array([row]), data.frame).upright(0), source.name(row)
 
 
-def _suspects(
-    data: Datasets, pool: Source, found: evidence.Evidence, by_class: np.ndarray
-) -> dict[str, list[page.Tile]]:
+def _suspects(data: Datasets, pool: Source, found: evidence.Evidence, by_class: np.ndarray) -> dict[str, list[Tile]]:
     """Those that score above half of the known images, for the classes that have the most."""
     order = np.argsort(-found.pool.score, kind="stable")
     order = order[share.ranks(found.known, found.pool)[order] < 0.5]
     sheets = {}
     for label in np.argsort(-by_class, kind="stable")[:_SHOWN_CLASSES]:
         if len(rows := found.rows[order[found.pool.best[order] == label][:_SHOWN_SUSPECTS]]):
-            sheets[data.train.class_names[label]] = [page.Tile([_shown(data, pool, row)]) for row in rows]
+            sheets[data.train.class_names[label]] = [Tile([_shown(data, pool, row)]) for row in rows]
     return sheets
 
 
-def _pair(data: Datasets, pool: Source, copy: Duplicate) -> page.Tile:
+def _the_rest(data: Datasets, pool: Source, found: evidence.Evidence) -> dict[str, list[Tile]]:
+    rank, names = share.ranks(found.known, found.pool), data.train.class_names
+    kinds = {"doubtful": (rank >= 0.5) & (rank < _FOREIGN_RANK), "foreign": rank >= _FOREIGN_RANK}
+    shown = {kind: np.random.RandomState(0).permutation(np.flatnonzero(members)) for kind, members in kinds.items()}
+    return {
+        kind: [
+            Tile([_shown(data, pool, found.rows[i])], f"nearest {names[found.pool.best[i]]}")
+            for i in some[:_SHOWN_OTHERS]
+        ]
+        for kind, some in shown.items()
+    }
+
+
+def _pair(data: Datasets, pool: Source, copy: Duplicate) -> Tile:
     images = [_shown(data, pool, copy.pool_row), _shown(data, getattr(data, copy.split), copy.row)]
-    return page.Tile(images, f"{copy.split}, " + ("exact" if copy.exact else f"similarity {copy.similarity:.2f}"))
+    return Tile(images, f"{copy.split}, " + ("exact" if copy.exact else f"similarity {copy.similarity:.2f}"))
 
 
 def verdict(report: dict[str, Any], *, look_alikes: float) -> str:
@@ -75,7 +88,8 @@ def _measure(config: Config, folder: Path, mesh: Mesh) -> tuple[dict[str, Any], 
     built = recipe.build(config, len(run.class_names), run.normalization)
     copies, distinct = duplicates.of_labeled(pool, data)
     estimate = blind = share.ShareEstimate(0.0, (0.0, 0.0), np.zeros(len(run.class_names)))
-    suspects, held_out, sampled, undecided = {}, 0, 0, False
+    suspects, the_rest = {}, {}
+    held_out, sampled, undecided = 0, 0, False
     if len(distinct):
         others = pool.select(distinct)
         with files.locked(folder):
@@ -86,6 +100,7 @@ def _measure(config: Config, folder: Path, mesh: Mesh) -> tuple[dict[str, Any], 
             estimate = dataclasses.replace(blind, interval=(estimate.interval[0], blind.interval[1]))
             found = found._replace(known=found.blind[0], pool=found.blind[1])
         suspects = _suspects(data, others, found, estimate.by_class)
+        the_rest = _the_rest(data, others, found)
         held_out, sampled = len(found.correct), len(found.rows)
 
     rest = len(distinct) / len(pool)
@@ -111,7 +126,7 @@ def _measure(config: Config, folder: Path, mesh: Mesh) -> tuple[dict[str, Any], 
     look_alikes = _PRETRAINED_LOOK_ALIKES if built.architecture.pretrained else config.cleaning.look_alikes
     report["verdict"] = verdict(report, look_alikes=look_alikes)
     pairs = [_pair(data, pool, copy) for copy in sorted(copies, key=lambda c: -c.similarity)[:_SHOWN_COPIES]]
-    return report, page.render(report, suspects, pairs)
+    return report, page.render(report, suspects, the_rest, pairs)
 
 
 def audit_pool(config: Config, workdir: str | os.PathLike[str], *, overwrite: bool = False) -> dict[str, Any]:

@@ -1,6 +1,6 @@
-"""upr export --workdir=DIR [--output=FILE]
+"""upr export --workdir=DIR [--output=FILE.onnx|FILE.jax]
 
-Writes the model as one file that JAX runs without upr: weights, preprocessing, class names and threshold.
+Writes the model as one file that runs without upr: weights, preprocessing, class names and threshold.
 """
 
 import importlib.metadata
@@ -13,7 +13,7 @@ from upr import commands, console
 def define(values: flags.FlagValues) -> None:
     commands.define_run(values)
     commands.define_overwrite(values)
-    flags.DEFINE_string("output", None, "the file to write (default: DIR/model.jax)", flag_values=values)
+    flags.DEFINE_string("output", None, "an .onnx or .jax file (default: DIR/model.jax)", flag_values=values)
 
 
 def run(values: flags.FlagValues) -> None:
@@ -27,4 +27,5 @@ def run(values: flags.FlagValues) -> None:
         console.say(
             "This model has no threshold, so its export never says none_of_the_above; `upr calibrate` sets one."
         )
-    print(f"Wrote {path}, for JAX {importlib.metadata.version('jax')} and its releases of the next six months.")
+    lifetime = f", for JAX {importlib.metadata.version('jax')} and its releases of the next six months"
+    print(f"Wrote {path}{'' if path.suffix.lower() == '.onnx' else lifetime}.")

@@ -1,11 +1,11 @@
-"""upr predict --workdir=DIR SOURCE... [--output=FILE.csv|FILE.jsonl]
+"""upr predict --workdir=DIR SOURCE... [--output=FILE.csv|FILE.jsonl|FILE.html] [--sort_into=DIR]
 
 Classifies files, folders and arrays: one row for every image, unreadable ones included.
 """
 
 import dataclasses
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,21 +17,21 @@ from upr.errors import InputError
 
 TAKES_SOURCES = True
 COLUMNS = ("path", "label", "best_class", "confidence", "error", "score")
-Row = dict[str, Any]
 
 
 def define(values: flags.FlagValues) -> None:
     commands.define_run(values)
     commands.define_overwrite(values)
-    flags.DEFINE_string("output", None, "a .csv or .jsonl file (default: a table on the terminal)", flag_values=values)
+    flags.DEFINE_string("output", None, "a .csv, .jsonl or .html file (default: a table here)", flag_values=values)
+    flags.DEFINE_string("sort_into", None, "a new folder, to get copies in a folder for each label", flag_values=values)
+    flags.DEFINE_boolean("link", False, "with --sort_into, make symbolic links and not copies", flag_values=values)
 
 
-def _write(path: Path, rows: Iterable[Row]) -> None:
+def _write_rows(path: Path, predictions: Sequence[Any]) -> None:
     if path.suffix.lower() == ".csv":
-        files.dump_csv(path, COLUMNS, (row.values() for row in rows))
+        files.write_csv(path, COLUMNS, (vars(each).values() for each in predictions))
     else:
-        with path.open("w") as file:
-            file.writelines(json.dumps(row) + "\n" for row in rows)
+        files.write_text(path, "".join(json.dumps(vars(each)) + "\n" for each in predictions))
 
 
 def _cell(value: str | float | None) -> str:
@@ -44,29 +44,35 @@ def run(values: flags.FlagValues, *inputs: str) -> None:
         raise InputError("There is nothing to classify; give files, folders or arrays after the flags.")
     if len(inputs) == 1:  # Among several, a missing one gets a row.
         specs.check(*inputs)
-    output = commands.output(values, ".csv", ".jsonl")
+    output = commands.output(values, ".csv", ".jsonl", ".html")
+    sorted_folder = values.sort_into and files.local_path(values.sort_into)
+    if sorted_folder and sorted_folder.exists() and any(sorted_folder.iterdir()) and not values.overwrite:
+        raise InputError(f"{sorted_folder} is not empty; give a new folder, or add --overwrite to add to this one.")
     import upr
+    from upr.inference import gallery
 
     classifier = upr.load(folder, trust_code=values.trust_code)
+    is_page = bool(output and output.suffix.lower() == ".html")
     if output:
-        classifier.trained.guard(output, "list of predictions", overwrite=values.overwrite, inputs=inputs)
-    read, first_error = False, ""
+        kind = "gallery" if is_page else "list of predictions"
+        classifier.trained.guard(output, kind, overwrite=values.overwrite, inputs=inputs)
     if not classifier.threshold:
         console.say("This model has no threshold, so it never says none_of_the_above; `upr calibrate` sets one.")
+    rows = list(classifier.locate(inputs))
+    predictions = [row if isinstance(row, upr.Prediction) else row.prediction for row in rows]
+    read = [row for row in rows if not isinstance(row, upr.Prediction)]
 
-    def rows() -> Iterator[Row]:
-        nonlocal read, first_error
-        for prediction in classifier.stream(inputs):
-            read = read or not prediction.error
-            first_error = first_error or f"{prediction.path}: {prediction.error}"
-            yield dataclasses.asdict(prediction)
-
-    if output:
-        with files.replacing(output) as temporary:
-            _write(temporary, rows())
-            if not read and output.exists():  # Earlier results are worth more than a list of errors.
-                raise InputError(f"No input could be read, so {output} is unchanged. {first_error}")
-    else:
-        print(console.table([map(_cell, row.values()) for row in rows()], COLUMNS))
+    if not output and not sorted_folder:
+        print(console.table([map(_cell, dataclasses.astuple(each)) for each in predictions], COLUMNS))
+    elif output and (read or not output.exists()):  # Earlier results are worth more than a list of errors.
+        if is_page:
+            files.write_text(output, gallery.page(read, [each for each in predictions if each.error]))
+        else:
+            _write_rows(output, predictions)
     if not read:
-        raise InputError(f"No input could be read. {first_error}")
+        raise InputError(f"No input could be read. {predictions[0].path}: {predictions[0].error}")
+    if sorted_folder:
+        gallery.sort_into(sorted_folder, read, classifier.trained.forward.predictor.frame, link=values.link)
+        for unread in (each for each in predictions if each.error):
+            console.say(f"Left out {unread.path}: {unread.error}.")
+        console.say(f"{len(read):,} pictures are sorted into {sorted_folder}.")

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,6 +12,7 @@ import scipy.special
 from upr import augment, config, distributed, files, plots, runtime, trees
 from upr.data import labels, opening
 from upr.data.labels import NONE_OF_THE_ABOVE
+from upr.data.source import Source
 from upr.inference import evaluation, export, inputs
 from upr.inference.threshold import Threshold
 from upr.inference.trained import TrainedRun, restore
@@ -34,6 +35,12 @@ class Prediction:
     score: float | None = None  # Higher means more like the known classes. The threshold is on this.
 
 
+class Located(NamedTuple):
+    prediction: Prediction
+    source: Source
+    position: int
+
+
 @dataclasses.dataclass
 class Classifier:
     trained: TrainedRun
@@ -53,6 +60,10 @@ class Classifier:
 
     def stream(self, images: inputs.Input | Iterable[inputs.Input]) -> Iterator[Prediction]:
         """`predict`, row by row."""
+        return (row.prediction if isinstance(row, Located) else row for row in self.locate(images))
+
+    def locate(self, images: inputs.Input | Iterable[inputs.Input]) -> Iterator[Located | Prediction]:
+        """`stream`, in which each image that could be read comes with its place."""
         for source in inputs.gather(images):
             if isinstance(source, inputs.Failed):
                 yield Prediction(source.name, error=source.why)
@@ -67,7 +78,8 @@ class Classifier:
                         yield Prediction(name, error=errors[position])
                         continue
                     label = NONE_OF_THE_ABOVE if self.threshold and not self.threshold.keeps(score) else best_class
-                    yield Prediction(name, label, best_class, float(confidence), score=float(score))
+                    prediction = Prediction(name, label, best_class, float(confidence), score=float(score))
+                    yield Located(prediction, source, position)
 
     def _outputs(self, images: inputs.Input | Iterable[inputs.Input]) -> Output:
         return trees.concatenate(map(self.trained.forward.outputs, inputs.readable(images)))
@@ -126,10 +138,11 @@ class Classifier:
         return threshold
 
     def export(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Writes one file that `jax.export.deserialize` runs without upr."""
+        """Writes one file that runs without upr: ONNX if its name ends in .onnx, and otherwise for `jax.export`."""
         self.trained.guard(file := files.local_path(path), "export", overwrite=overwrite)
+        serialize = export.as_onnx if file.suffix.lower() == ".onnx" else export.as_jax
         with files.replacing(file) as temporary:
-            temporary.write_bytes(export.serialize(self.trained))
+            temporary.write_bytes(serialize(self.trained))
 
 
 def load(workdir: PathLike, *, trust_code: bool = False, devices: Sequence[jax.Device] | None = None) -> Classifier:

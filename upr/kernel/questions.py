@@ -10,7 +10,8 @@ from upr.models.kernel_head import SHARPNESS, kernel
 
 _MOST_CANDIDATES, _MOST_GIVEN = 2000, 1500
 _NOISE = 0.1
-_DOUBT_OF_KIND = 0.5
+# Chosen on other draws than those of the benchmark.
+_DOUBT_OF_KIND, _TEMPERATURE = 0.2, 2.0
 
 
 def suspects(images: Images, fit: Fit) -> tuple[np.ndarray, np.ndarray]:
@@ -23,7 +24,7 @@ def suspects(images: Images, fit: Fit) -> tuple[np.ndarray, np.ndarray]:
 
 def _doubt(fit: Fit, rows: np.ndarray) -> np.ndarray:
     """Of which class a pool image is, if it is of one; and of whether it is."""
-    probabilities = scipy.special.softmax(fit.logits[rows], axis=1)
+    probabilities = scipy.special.softmax(fit.logits[rows] / _TEMPERATURE, axis=1)
     in_class = scipy.special.expit((fit.score[rows] - fit.threshold) / (0.25 * fit.score[fit.held_out].std() + 1e-6))
     in_class = (in_class + np.minimum(fit.rank[rows] / FOREIGN_RANK, 1)) / 2
     return in_class * (1 - probabilities.max(axis=1)) + _DOUBT_OF_KIND * in_class * (1 - in_class)

@@ -78,6 +78,8 @@ def write(folder: Path, run: Run) -> None:
     flat = flatten(run.config)
     flat |= {name: anchored(flat[name]) for name in SOURCES}
     flat |= {name: anchored(flat[name]) for name in _PATHS if os.path.exists(os.path.expanduser(flat[name]))}
+    if flat["data.answers"] == os.path.abspath(folder / ANSWERS):  # It moves with the folder.
+        flat["data.answers"] = ""
     stored = {
         "format": migrations.current("run"),
         "config": flat,
@@ -109,6 +111,12 @@ def read(folder: Path) -> Run:
         )
 
 
+def with_own_answers(folder: Path, config: Config) -> Config:
+    """`data.answers` defaults to the folder's own file, once a review has made it."""
+    is_default = not config.data.answers and (folder / ANSWERS).exists()
+    return override(config, {"data.answers": folder / ANSWERS}) if is_default else config
+
+
 def config_used(folder: Path, run: Run, *, trust_code: bool) -> Config:
     """The settings that the run trained with, naming the folder's own copies of its code."""
     changes, flat = dict(run.used), flatten(run.config)
@@ -120,7 +128,7 @@ def config_used(folder: Path, run: Run, *, trust_code: bool) -> Config:
                     "--trust_code, or trust_code=True in Python."
                 )
             changes[field] = f"{_code_copy(folder, field)}:{found[1]}"
-    return override(run.config, changes)
+    return with_own_answers(folder, override(run.config, changes))
 
 
 def saved_steps(folder: Path) -> list[int]:
