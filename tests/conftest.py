@@ -48,6 +48,19 @@ def trained(toy, tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def vit(tmp_path_factory):
+    """Overrides for `photos` with a small DINOv2 of random weights."""
+    import safetensors.numpy
+
+    from tests import toys
+    from tests.seeded_tensors import seeded_tensors
+
+    path = tmp_path_factory.mktemp("vit") / "model.safetensors"
+    safetensors.numpy.save_file(seeded_tensors(toys.BACKBONES["dinov2_small"]["shapes"]), path)
+    return {"model.weights": path, "model.width": 1 / 3, "model.options": {"depth": 2}, "data.size": 42}
+
+
 @pytest.fixture
 def copied(trained, tmp_path):
     return shutil.copytree(trained, tmp_path / "copied")

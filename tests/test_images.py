@@ -1,16 +1,19 @@
 import contextlib
 import errno
 import gc
+import re
 import struct
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms, ImageOps
 
+import upr
 from tests import toys
 from upr import cache, config
-from upr.data import datasets, images, prepared
+from upr.data import datasets, decoding, prepared
 from upr.data.images import Frame
 from upr.data.opening import open_source
 from upr.errors import InputError
@@ -20,6 +23,20 @@ FRAME = Frame(16, 2.0)
 Y, X = np.mgrid[:32, :48]
 CLEAN = Image.fromarray(np.stack([5 * X, 7 * Y, 2 * (X + Y)], axis=-1).astype(np.uint8))
 GREY = CLEAN.convert("L")
+
+
+TURNED = CLEAN.transpose(Image.Transpose.ROTATE_90)
+# Orientation 6, and a resolution that is text.
+ODD_EXIF = b"Exif\0\0II*\0" + struct.pack("<IH HHII HHI4s I", 8, 2, 0x0112, 3, 1, 6, 0x011A, 2, 3, b"72", 0)
+BLACK_IS_ZERO = struct.pack("<HHIB", 262, 3, 1, 1)
+Image.register_save("HEIF", pillow_heif.as_plugin._save)
+
+
+def swapped_profile():
+    """sRGB's, with red and blue the other way round."""
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = re.sub(b"[rb]XYZ", lambda tag: b"rXYZ" if tag[0] == b"bXYZ" else b"bXYZ", profile)
+    return swapped.replace("sRGB".encode("utf-16-be"), "sBGR".encode("utf-16-be"))
 
 
 def turned(format):
@@ -35,7 +52,18 @@ FORMS = {
     "CMYK": (toys.encoded(CLEAN.convert("CMYK"), "JPEG", quality=98), CLEAN, 3),
     "palette": (toys.encoded(CLEAN.quantize()), CLEAN, 3),
     "alpha": (toys.encoded(CLEAN.convert("RGBA")), CLEAN, 0),
-    "transparent": (toys.encoded(Image.new("RGBA", (48, 32))), Image.new("RGB", (48, 32), "white"), 0),
+    "transparent": (toys.encoded(Image.merge("LA", [Image.new("L", (48, 32)), ImageOps.invert(GREY)])), GREY, 0),
+    "JPEG without its end": (toys.encoded(CLEAN, "JPEG", quality=98)[:-2], CLEAN, 3),
+    "turned, with a mistyped tag": (toys.encoded(TURNED, "JPEG", quality=98, exif=ODD_EXIF), CLEAN, 3),
+    "unparsable EXIF": (toys.encoded(CLEAN, exif=b"Exif\0\0junk"), CLEAN, 0),
+    "16-bit negative": (
+        toys.encoded(65535 - np.asarray(GREY).astype(np.uint16) * 257, "TIFF").replace(
+            BLACK_IS_ZERO, BLACK_IS_ZERO[:-1] + b"\0"
+        ),
+        GREY,
+        0,
+    ),
+    "with a profile": (toys.encoded(Image.merge("RGB", CLEAN.split()[::-1]), icc_profile=swapped_profile()), CLEAN, 1),
     "grey": (toys.encoded(GREY), GREY, 0),
     "grey with alpha": (toys.encoded(GREY.convert("LA")), GREY, 0),
     **{f"16-bit {f}": (toys.encoded(np.asarray(GREY).astype(np.uint16) * 257, f), GREY, 0) for f in ("PNG", "TIFF")},
@@ -64,13 +92,13 @@ def test_the_aspect_ratio_is_kept_up_to_the_frames(shape, fitted):
 def test_a_huge_picture_is_refused_from_its_header(side):
     png = toys.encoded(CLEAN)
     header = b"IHDR" + struct.pack(">II", side, side) + png[24:29]
-    with pytest.raises(images.Unreadable, match="150,000,000 pixels"):
+    with pytest.raises(decoding.Unreadable, match="150,000,000 pixels"):
         FRAME.fit(png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:])
 
 
 @pytest.mark.parametrize("content", [b"", b"text", toys.encoded(CLEAN, "JPEG")[:-100], toys.encoded(CLEAN)[:80]])
 def test_a_damaged_picture_is_unreadable(content):
-    with pytest.raises(images.Unreadable):
+    with pytest.raises(decoding.Unreadable):
         FRAME.fit(content)
 
 
@@ -83,8 +111,8 @@ def photos(tmp_path):
 
 @pytest.fixture
 def decoded(monkeypatch):
-    calls, decode = [], images._decode
-    monkeypatch.setattr(images, "_decode", lambda picture, side: calls.append(picture) or decode(picture, side))
+    calls, decode = [], decoding.decode
+    monkeypatch.setattr(decoding, "decode", lambda picture, *a, **k: calls.append(picture) or decode(picture, *a, **k))
     return calls
 
 
@@ -97,8 +125,8 @@ def test_the_cache_decodes_once_lists_the_unreadable_and_notices_changes(photos,
     assert first.labels.tolist() == second.labels.tolist() == [0, 0, 0, 1, 1, 2, 2, 2]
     assert second.name(3).endswith("green/0004.png")
     np.testing.assert_array_equal(second.pixels(FRAME).upright(3), toys.coloured(9, 0, (24, 16))[0][4])
-    (photos / "green/0004.png").write_bytes(toys.encoded(np.zeros((16, 16, 3), np.uint8)))
-    assert not load().pixels(FRAME).upright(3).any()
+    (photos / "green/0004.png").write_bytes(toys.encoded(new := toys.noise(1, 9, (16, 16))[0]))
+    np.testing.assert_array_equal(load().pixels(FRAME).upright(3), new)
 
 
 def test_prepare_resumes_and_gives_the_same_images(photos, tmp_path, monkeypatch, decoded, refused):
@@ -125,15 +153,15 @@ def test_prepare_resumes_and_gives_the_same_images(photos, tmp_path, monkeypatch
     "error", [MemoryError(), OSError(errno.EIO, "Input/output error"), OSError("broken data stream")]
 )
 def test_a_passing_failure_to_decode_is_not_remembered(tmp_path, monkeypatch, error):
-    folder, as_rgb = toys.write_folders(tmp_path, *toys.coloured(6, 0)), images.as_rgb
+    folder, as_rgb = toys.write_folders(tmp_path, *toys.coloured(6, 0)), decoding.as_rgb
     errors = [error]
 
-    def failing_once(image):
+    def failing_once(image, **options):
         if errors:
             raise errors.pop()
-        return as_rgb(image)
+        return as_rgb(image, **options)
 
-    monkeypatch.setattr(images, "as_rgb", failing_once)
+    monkeypatch.setattr(decoding, "as_rgb", failing_once)
     with contextlib.suppress(MemoryError, OSError):
         datasets.ready(open_source(folder), config.Data(size=12))
     assert not errors and len(datasets.ready(open_source(folder), config.Data(size=12))) == 6
@@ -156,3 +184,42 @@ def test_the_cache_has_one_entry_however_a_path_is_spelled_and_keeps_to_its_boun
         gc.collect()
         datasets.ready(open_source(name), two_and_a_half)
     assert len(list(cache.folder("images").iterdir())) == 2 and in_use.cache[1].pixels(Frame(128)).canvas.any()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (toys.encoded(Image.new("RGB", (9, 9), "navy")), "one flat colour"),
+        (toys.encoded(Image.merge("LA", [Image.new("L", (48, 32), 255), GREY])), "blank when its transparent"),
+        (toys.encoded(CLEAN, "TIFF", save_all=True, append_images=[CLEAN]), "2 pages"),
+        (toys.encoded(np.asarray(GREY).astype(np.uint16) * 16), "reach only"),
+    ],
+)
+def test_a_picture_whose_content_would_be_lost_is_unreadable_but_not_to_a_stored_run(content, cause):
+    with pytest.raises(decoding.Unreadable, match=cause):
+        FRAME.fit(content)
+    assert Frame(8, rules=1).fit(content).shape == (8, 8, 3)
+
+
+def deep_png(values):
+    def chunk(tag, data):
+        return struct.pack(">I", len(data)) + tag + data + struct.pack(">I", zlib.crc32(tag + data))
+
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", values.shape[1], values.shape[0], 16, 2, 0, 0, 0))
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in values))
+    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
+
+
+def test_twelve_bits_keep_their_range_which_is_fixed_for_the_source_and_stored(vit, tmp_path):
+    images, labels = toys.coloured(12, 0, (42, 42))
+    images[0] //= 8  # A dark picture stays dark.
+    for index, (image, label) in enumerate(zip(images, labels, strict=True)):
+        (folder := tmp_path / "data" / str(label)).mkdir(parents=True, exist_ok=True)
+        (folder / f"{index:02}.png").write_bytes(deep_png(np.round(image * (4095 / 255))))
+    upr.train(
+        upr.load_config("photos", vit | {"data.train": tmp_path / "data", "prescription.method": "none"}),
+        tmp_path / "run",
+    )
+    trained = upr.load(tmp_path / "run").trained
+    assert trained.data.white == 4095
+    np.testing.assert_array_equal(trained.forward.predictor.frame.fit(tmp_path / "data/0/00.png"), images[0])

@@ -12,6 +12,7 @@ import upr
 from tests import toys
 from upr.data.readers import arrays
 from upr.forward import Predictions
+from upr.inference import gallery
 from upr.main import main
 
 KNOWN, LABELS = toys.coloured(60, 7)
@@ -60,7 +61,7 @@ def test_views_are_averaged_as_probabilities(calibrated):
 def test_top_five_counts_a_label_among_the_five_best():
     outputs = Predictions.of(np.tile(np.arange(7.0), (4, 1)), {})
     source = arrays.from_arrays("four", KNOWN[:4], np.array([6, 2, 1, 0]))
-    assert (outputs.error(source), outputs.error(source, top=5)) == (75, 50)
+    assert (outputs.error(source.labels), outputs.error(source.labels, top=5)) == (75, 50)
 
 
 def test_unknown_sets_are_scored_and_the_pools_kind_is_marked(calibrated, toy, tmp_path):
@@ -125,7 +126,7 @@ def test_predict_gives_every_input_a_row_and_keeps_names_as_text(calibrated, tmp
     assert len(table.splitlines()) == 2 + 3 and "\x1b" not in table
     with open("rows.csv", newline="") as file:
         rows = list(csv.DictReader(file))
-    assert list(rows[0]) == ["path", "label", "best_class", "confidence", "error"]
+    assert list(rows[0]) == ["path", "label", "best_class", "confidence", "error", "score"]
     assert [(row["path"], row["best_class"], bool(row["error"])) for row in rows] == [
         ("./=1+1.png", "red", False),
         (names[1], "", True),
@@ -166,3 +167,21 @@ def test_pillow_images_are_read_as_their_files_are_and_channels_first_is_refused
         assert [row.confidence for row in rows] == pytest.approx([rows[2].confidence] * 3, abs=1e-6)
     with pytest.raises(upr.InputError, match="channels first"):
         calibrated.predict(KNOWN[0].transpose(2, 0, 1))
+
+
+def test_a_gallery_and_sorted_folders_keep_names_as_text_and_replace_nothing(calibrated, tmp_path, refused):
+    pictures = np.concatenate([KNOWN[:3], toys.noise(1, 9)])
+    for folder in ("one", "<b>"):
+        toys.write_folders(tmp_path / "in", pictures, [0] * 4, [folder])
+    command = ["predict", f"--workdir={calibrated.trained.folder}", str(tmp_path / "in"), f"--sort_into={tmp_path}/out"]
+    assert main([*command, f"--output={tmp_path}/page.html"]) == 0
+    page, expected = (tmp_path / "page.html").read_text(), [row.label for row in calibrated.predict(pictures)]
+    assert page.count("<img") >= 8 and "None of the above (" in page and "Least sure" in page and "<b>" not in page
+    for index, label in enumerate(expected):
+        for name in (f"{index:04}.png", f"{index:04}-2.png"):
+            assert (tmp_path / "out" / label / name).read_bytes() == toys.encoded(pictures[index])
+    assert "is not empty" in refused(*command)
+    assert (
+        main([*command, "--link", "--overwrite"]) == 0 and (tmp_path / "out" / expected[0] / "0000-3.png").is_symlink()
+    )
+    assert [gallery._folder_name(name) for name in ("../up", "a/b", "..")] == ["%2E.%2Fup", "a%2Fb", "%2E."]

@@ -1,6 +1,3 @@
-import json
-from pathlib import Path
-
 import jax
 import numpy as np
 import pytest
@@ -9,12 +6,11 @@ import safetensors.numpy
 import upr
 from tests import toys
 from tests.seeded_tensors import seeded_images, seeded_tensors
+from tests.toys import BACKBONES
 from upr import models, recipe, runtime
 from upr.models import fastnet
 from upr.models.network import Network
 from upr.training import state
-
-BACKBONES = json.loads((Path(__file__).parent / "reference_backbones.json").read_text())
 
 
 @pytest.mark.parametrize(
@@ -61,6 +57,15 @@ def test_a_resnet_gives_timms_features_and_refuses_a_deeper_ones_weights(name, t
     safetensors.numpy.save_file(deeper, tmp_path / "model.safetensors")
     with pytest.raises(upr.InputError, match=r"larger network, with a layer3\.6"):
         pretrained.load(str(tmp_path), shapes)
+
+
+@pytest.mark.parametrize(("name", "size", "width"), [("dinov2_small", 42, 1 / 3), ("siglip_base", 48, 1 / 6)])
+def test_a_transformer_gives_the_reference_features(name, size, width, tmp_path):
+    predictor = toys.predictor(name, size, 2, width, depth=2)
+    safetensors.numpy.save_file(seeded_tensors(BACKBONES[name]["shapes"]), tmp_path / "model.safetensors")
+    variables = models.ARCHITECTURES[name].pretrained.load(str(tmp_path), state.variable_shapes(predictor))
+    features = jax.jit(predictor.network.apply)(variables, seeded_images(size, size)).features
+    np.testing.assert_allclose(features[:, ::4], BACKBONES[name]["features"], atol=1e-4)
 
 
 def test_dropout_acts_only_when_switched_on_and_training():

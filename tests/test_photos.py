@@ -1,3 +1,5 @@
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -6,7 +8,9 @@ from flax import traverse_util
 
 import upr
 from tests import toys
+from upr.data import decoding
 from upr.data.features import FeatureCache
+from upr.main import main
 from upr.training import plots, state
 
 NAMES = {"kernel": "weight", "scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
@@ -30,6 +34,9 @@ def photos(tmp_path_factory):
     settings = {"data.train": folder / "labeled", "data.universum": folder / "pool", "model.weights": folder}
     return settings | {
         "model.name": "resnet18",
+        "model.head": "linear",
+        "train.precision": "float32",
+        "data.fit": "crop",
         "model.width": 1 / 8,
         "data.size": 32,
         "train.steps": 150,
@@ -118,3 +125,61 @@ def test_missing_or_wrong_weights_are_named(photos, tmp_path, monkeypatch, chang
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
     with pytest.raises(upr.InputError, match=cause):
         upr.train(upr.load_config("photos", photos[0] | changes), tmp_path)
+
+
+def test_photos_spend_no_labels_and_fit_again_when_their_folders_change(vit, tmp_path, monkeypatch, capsys):
+    labeled, folder = toys.write_folders(tmp_path / "labeled", *toys.coloured(30, 0, (30, 40))), tmp_path / "run"
+    settings = vit | {"data.train": labeled, "prescription.method": "none", "model.options": '{"depth": 2}'}
+    command = ["--config=photos", f"--workdir={folder}", *(f"--config.{k}={v}" for k, v in settings.items())]
+    assert main(command) == 0
+    shown, results, classifier = capsys.readouterr(), toys.results(folder), upr.load(folder)
+    assert "blue (10), green (10), red (10)" in shown.err and re.search(r"green +10 +0 +0.0 +0.0 to 27.8", shown.out)
+    assert (results["labeled_seen"], results["test_images"], classifier.threshold.images) == (30, 30, 30)
+    (unknown,) = classifier.evaluate(unknown="noise:20")["unknown"]
+    assert unknown["rejected"] == 100 and unknown["auroc"] == 100
+
+    new = toys.coloured(3, 1, (30, 40))[0]
+    rows, probabilities = classifier.predict(new), classifier.probabilities(new)
+    assert [row.best_class for row in rows] == list(toys.CLASSES) and classifier.features(new).shape == (3, 128)
+    np.testing.assert_allclose(probabilities.max(axis=1), [row.confidence for row in rows], rtol=1e-5)
+
+    decoded, decode, computed, features = [], decoding.decode, [], FeatureCache.features
+    monkeypatch.setattr(
+        decoding, "decode", lambda picture, *a, **k: decoded.append(picture) or decode(picture, *a, **k)
+    )
+    monkeypatch.setattr(
+        FeatureCache,
+        "features",
+        lambda self, images, compute: features(
+            self, images, lambda each: computed.append(len(each.tall)) or compute(each)
+        ),
+    )
+    toys.write_folders(labeled, toys.noise(5, 3), [0] * 5, ["grey"])
+    assert main(command) == 0 and (len(decoded), sum(computed)) == (5, 5)
+    assert upr.load(folder).class_names == ("blue", "green", "grey", "red")
+    assert upr.load(folder / "previous_models/1").predict(new) == rows
+
+
+def test_one_class_and_a_pool_train_and_an_object_at_an_edge_is_seen(vit, tmp_path):
+    def wide(images):
+        return np.concatenate([images, np.full((len(images), 12, 36, 3), 128, np.uint8)], axis=2)
+
+    red, others = toys.coloured(120, 0)[0][::3], toys.coloured(120, 1)[0][1::3]
+    data = {"data.train": toys.save(tmp_path / "a.npz", wide(red[:30]), [0] * 30, ["red"])}
+    upr.train(
+        upr.load_config("photos", vit | data | {"data.universum": toys.save(tmp_path / "b.npz", wide(others[:30]))}),
+        tmp_path / "run",
+    )
+    labels = [row.label for row in upr.load(tmp_path / "run").predict(wide(np.concatenate([red[30:], others[30:]])))]
+    assert labels[:10].count("red") >= 8 and labels[10:] == ["none_of_the_above"] * 10
+
+
+def test_a_transformer_is_fine_tuned(vit, toy, tmp_path):
+    changes = {"model.frozen": False, "train.steps": 20, "train.batch_size": 8, "prescription.clean": "off"}
+    assert (
+        upr.train(upr.load_config("photos", vit | toy | changes), tmp_path, devices=jax.devices()[:1])["test_error"]
+        < 10
+    )
+    kernel = upr.load(tmp_path).trained.forward.variables["params"]["block0.query"]["kernel"]
+    before = safetensors.numpy.load_file(vit["model.weights"])["encoder.layer.0.attention.attention.query.weight"]
+    assert 0 < np.abs(kernel - before.T).max() < 0.001

@@ -22,6 +22,7 @@ from upr.training.trainer import Trainer
 CLASSES = ("red", "green", "blue")
 # Computed in 120-digit or rational arithmetic, and rounded once.
 REFERENCE = json.loads((Path(__file__).parent / "reference_values.json").read_text())
+BACKBONES = json.loads((Path(__file__).parent / "reference_backbones.json").read_text())
 SETTINGS = {
     "data.size": 12,
     "model.width": 1 / 16,
@@ -102,8 +103,14 @@ def weights(folder):
     return flat(upr.load(folder).trained.forward.variables)
 
 
-def predictor(name, size, classes, width=1.0):
-    settings = {"model.name": name, "model.width": width, "data.size": size, "prescription.method": "none"}
+def predictor(name, size, classes, width=1.0, **options):
+    settings = {
+        "model.name": name,
+        "model.options": options,
+        "model.width": width,
+        "data.size": size,
+        "prescription.method": "none",
+    }
     return recipe.predictor(upr.load_config("quickstart", settings), classes, None)
 
 

@@ -37,6 +37,7 @@ class Data:
     keep_descendants: bool = False
     resident_gib: float = 2.0
     cache_gib: float = 16.0
+    white: float = 0.0
     rules: int = 2
 
 

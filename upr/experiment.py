@@ -16,7 +16,7 @@ from jax.sharding import Mesh
 from upr import console, distributed, files, recipe, runtime
 from upr.audit import pilots
 from upr.config import Config, override
-from upr.data import identity, labels
+from upr.data import datasets, identity, labeled, labels
 from upr.data.datasets import Datasets
 from upr.data.feeds import TrainingSet
 from upr.errors import InputError
@@ -217,6 +217,8 @@ def _train_one(
         if results := _finished(folder, run, earlier, data, mesh, needs_weights=needs_weights):
             return results
     with _locked(folder):
+        for name, part in data.parts("train", "validation", "test").items():
+            console.say(f"data.{name}: {' '.join(labeled.reading(part))}")
         is_new = not continued()  # Another process may have come and gone.
         distributed.barrier()
         if is_new and distributed.is_leader() and not has_kernel_head:  # That one waits until its new model is ready.
@@ -246,6 +248,7 @@ def train(
     config = recipe.checked(config, mesh.size)
     if earlier := run_folder.find_resumable(folder, config):  # Refuses a different run before the data is read.
         config.data.rules = earlier.config.data.rules
+    config.data = datasets.settled(config.data)
     config = run_folder.with_own_answers(folder, config)
     compared = config.compare and config.prescription.probability > 0
     baseline = override(config, {"prescription.method": "none", "compare": False})

@@ -1,5 +1,6 @@
 """Files that are whole or absent, whenever the process dies."""
 
+import codecs
 import contextlib
 import csv
 import itertools
@@ -12,8 +13,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
-
-import charset_normalizer
 
 from upr.errors import Busy, InputError
 
@@ -110,12 +109,20 @@ def write_csv(path: Path, headers: Sequence[str], rows: Iterable[Iterable[Any]])
         dump_csv(temporary, headers, rows)
 
 
-def read_text(path: Path) -> str:
-    """Text as editors and spreadsheets save it."""
-    text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
-    if text is None:
-        raise InputError(f"{path} is not text in a known encoding; save it as UTF-8.")
-    return str(text).removeprefix("\ufeff")
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """UTF-8; UTF-16 with its mark; or Windows-1252, if that gives only accented letters within Latin words."""
+    content = path.read_bytes()
+    encoding = encoding or ("utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else None)
+    try:
+        return content.decode(encoding or "utf-8").removeprefix("\ufeff")
+    except (UnicodeError, LookupError):
+        text = content.decode("cp1252", errors="replace")
+    words = re.findall(r"[a-zA-Z]*[^\x00-\x7f]+[a-zA-Z]*", text)
+    if encoding or not all(
+        word.isalpha() and re.search("[a-zA-Z]", word) and not re.search(r"[^\x00-\x7f]{3}", word) for word in words
+    ):
+        raise InputError(f"{path} is not {encoding or 'UTF-8'} text; save it as UTF-8, or add ::encoding= and its own.")
+    return text
 
 
 @contextlib.contextmanager

@@ -15,6 +15,7 @@ from upr.errors import InputError, Stopped, explained
 
 COMMANDS = {
     "train": "train a classifier, or resume one (the default command)",
+    "inspect": "show how a source is read, with a contact sheet",
     "audit": "check a pool for the task's own classes, duplicates and shortcuts",
     "evaluate": "measure a run's error, and how well it rejects unknown images",
     "predict": "classify files, folders and arrays",

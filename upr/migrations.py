@@ -43,7 +43,7 @@ def _run_1_to_2(run: Stored, folder: Path) -> Stored:
 
 
 def _prepared_1_to_2(manifest: Stored, folder: Path) -> Stored:
-    return manifest | {"frame": manifest["frame"] | {"squash": False}}
+    return manifest | {"frame": manifest["frame"] | {"squash": False, "white": 0.0, "rules": 1}}
 
 
 def _sweep_1_to_2(index: Stored, folder: Path) -> Stored:

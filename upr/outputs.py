@@ -19,6 +19,7 @@ _KINDS = {
     "audit report": rb'\A\{\n  "format": \d+,\n  "pool": ',
     "audit page": rb"\A<!doctype html>\n.*\n<title>Pool audit</title>",
     "gallery": rb"\A<!doctype html>\n.*\n<title>Predictions</title>",
+    "contact sheet": rb"\A<!doctype html>\n.*\n<title>Contact sheet</title>",
     "list of questions": rb"\Apath,guess,reason\r\n",
     "sweep report": rb"\A# .*\n\n.*\n\nMeans over seeds\. ",
     "list of runs": rb"\Aformat,sweep,equal,row,column,",

@@ -19,7 +19,8 @@ def render(
         for name, tiles in suspects.items()
     )
     cues = ((cue, f"{auroc:.0f}") for cue, auroc in report["shortcuts"].items())
-    body = f"""<p>{report["pool_images"]:,} images in <code>{text(report["pool"])}</code>. Point at an image to see its name.</p>
+    body = f"""
+<p>{report["pool_images"]:,} images in <code>{text(report["pool"])}</code>. Point at an image to see its name.</p>
 <p class="verdict">{text(report["verdict"])}</p>
 <h2>Images of the task's own classes</h2>
 <p>{amount} of the pool (95% interval: {low:.0%} to {high:.0%}), from

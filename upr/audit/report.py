@@ -12,6 +12,7 @@ from upr import distributed, files, outputs, recipe, runtime
 from upr.audit import duplicates, evidence, page, pilots, share, shortcuts
 from upr.audit.duplicates import Duplicate
 from upr.config import Config, Prescription, override
+from upr.data import datasets
 from upr.data.datasets import Datasets
 from upr.data.source import Source
 from upr.errors import InputError
@@ -139,7 +140,9 @@ def audit_pool(config: Config, workdir: str | os.PathLike[str], *, overwrite: bo
     folder, mesh = files.local_path(workdir), distributed.make_mesh()
     outputs.guard(folder / REPORT, "audit report", overwrite=overwrite)
     outputs.guard(folder / PAGE, "audit page", overwrite=overwrite)
-    report, html = _measure(recipe.checked(config, mesh.size), folder, mesh)
+    config = recipe.checked(config, mesh.size)
+    config.data = datasets.settled(config.data)
+    report, html = _measure(config, folder, mesh)
     files.write_text(folder / PAGE, html)
     files.write_json(folder / REPORT, report)
     return report

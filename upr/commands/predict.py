@@ -58,6 +58,7 @@ def run(values: flags.FlagValues, *inputs: str) -> None:
         classifier.trained.guard(output, kind, overwrite=values.overwrite, inputs=inputs)
     if not classifier.threshold:
         console.say("This model has no threshold, so it never says none_of_the_above; `upr calibrate` sets one.")
+    frame = classifier.trained.forward.predictor.frame
     rows = list(classifier.locate(inputs))
     predictions = [row if isinstance(row, upr.Prediction) else row.prediction for row in rows]
     read = [row for row in rows if not isinstance(row, upr.Prediction)]
@@ -66,13 +67,13 @@ def run(values: flags.FlagValues, *inputs: str) -> None:
         print(console.table([map(_cell, dataclasses.astuple(each)) for each in predictions], COLUMNS))
     elif output and (read or not output.exists()):  # Earlier results are worth more than a list of errors.
         if is_page:
-            files.write_text(output, gallery.page(read, [each for each in predictions if each.error]))
+            files.write_text(output, gallery.page(read, [each for each in predictions if each.error], frame))
         else:
             _write_rows(output, predictions)
     if not read:
         raise InputError(f"No input could be read. {predictions[0].path}: {predictions[0].error}")
     if sorted_folder:
-        gallery.sort_into(sorted_folder, read, classifier.trained.forward.predictor.frame, link=values.link)
+        gallery.sort_into(sorted_folder, read, frame, link=values.link)
         for unread in (each for each in predictions if each.error):
             console.say(f"Left out {unread.path}: {unread.error}.")
         console.say(f"{len(read):,} pictures are sorted into {sorted_folder}.")

@@ -33,8 +33,10 @@ def run(values: flags.FlagValues) -> None:
     specs.check(spec)
     from upr.data import datasets, opening, prepared
 
-    frame = datasets.frame_of(
-        dataclasses.replace(data, size=values.size or data.size, max_aspect=values.max_aspect or data.max_aspect)
-    )
-    result = prepared.prepare(opening.open_source(spec), frame, folder)
+    source = opening.open_source(spec)
+    if source.splits:
+        raise InputError(f"{spec} holds the splits {', '.join(source.splits)}; prepare each, with ::split=.")
+    data = dataclasses.replace(data, size=values.size or data.size, max_aspect=values.max_aspect or data.max_aspect)
+    frame = datasets.frame_of(dataclasses.replace(data, white=data.white or datasets.measure_white([source])))
+    result = prepared.prepare(source, frame, folder)
     print(f"{folder} holds {len(result):,} images with a short side of {frame.side} pixels.")

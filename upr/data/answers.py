@@ -12,7 +12,7 @@ import numpy as np
 from upr import files
 from upr.data import joined
 from upr.data.labels import NONE_OF_THE_ABOVE
-from upr.data.readers import folders, lists
+from upr.data.readers import folders, layout, tables
 from upr.data.source import Source
 from upr.errors import InputError
 
@@ -32,8 +32,15 @@ def read(path: Path, class_names: tuple[str, ...]) -> dict[str, int]:
     if not path.is_file():
         raise InputError(f"data.answers: There is no file {path}; check the path, or make an empty one.")
     index, found = {name: label for label, name in enumerate((*class_names, NONE_OF_THE_ABOVE))}, {}
-    for line, name, label in lists.entries(path) if files.read_text(path).strip() else ():
-        name, label = canonical(name, path.parent), folders.class_name(files.from_text(label))
+    table = tables.read(path)
+    if not table.rows:
+        return {}
+    path_column, label_column = HEADERS if table.has_header else ("1", "2")
+    table = table._replace(header=[name.lower() for name in table.header])
+    if not {path_column, label_column} <= set(table.header):
+        raise InputError(f"{path} has the columns {', '.join(table.header)}; give path and label.")
+    for line, name, label in zip(table.lines, table.column(path_column), table.column(label_column), strict=True):
+        name, label = canonical(name, path.parent), layout.class_name(files.from_text(label))
         if label and label not in index:
             raise InputError(f"Line {line} of {path} has the label {label}; give a class, or {NONE_OF_THE_ABOVE}.")
         found[name] = index.get(label, -1)

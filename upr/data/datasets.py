@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import math
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,13 @@ import numpy as np
 
 from upr import cache, console, files, metrics
 from upr.config import Data
-from upr.data import answers, identity, labels, opening, prepared, specs, wordnet
+from upr.data import answers, decoding, identity, labeled, labels, opening, prepared, specs, wordnet
 from upr.data.images import Frame
 from upr.data.readers import folders
-from upr.data.source import Source
+from upr.data.source import Source, prefetched, spans
 from upr.errors import InputError
 
+_WHITES = (1, 2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)
 _MEMORY_BYTES = 2**31  # A source up to this size is read once and kept.
 
 
@@ -43,7 +45,41 @@ class Datasets:
 
 
 def frame_of(data: Data) -> Frame:
-    return Frame(data.size, data.max_aspect, squash=data.fit == "squash")
+    return Frame(data.size, data.max_aspect, squash=data.fit == "squash", white=data.white, rules=data.rules)
+
+
+def measure_white(sources: Sequence[Source]) -> float:
+    """The top of the smallest usual range that holds all their pictures of over 8 bits; 0 if they have none."""
+
+    def brightest(source: Source) -> list[float]:
+        def of_rows(rows: np.ndarray) -> list[float | None]:
+            pictures = source.reader.fetch(source.reader_rows(rows))
+            return [decoding.brightest(each) for each in pictures if not isinstance(each, np.ndarray)]
+
+        return [value for some in prefetched(of_rows, spans(len(source), 32)) for value in some if value is not None]
+
+    # Of a source whose sample has such a picture, all are read.
+    deep = [each for each in sources if each.reader.stamp(np.arange(0), str) and brightest(each.sample(200))]
+    largest = max((value for source in deep for value in brightest(source)), default=0)
+    return float(next((white for white in _WHITES if white >= largest), largest)) if largest else 0.0
+
+
+def settled(data: Data) -> Data:
+    """`data` with what it leaves to the sources filled in: their splits, and the value of white."""
+    data = labeled.with_splits(data)
+    if data.white or data.rules == 1:
+        return data
+    given = [spec for spec in (data.train, data.validation, data.test) if spec]
+    of_files = [spec for spec in given if not all(map(specs.is_of_bytes, specs.parts(spec)))]
+    return dataclasses.replace(data, white=measure_white([opening.open_source(spec) for spec in of_files]))
+
+
+def _ready_labeled(source: Source, data: Data) -> Source:
+    readable = ready(source, data)
+    if data.rules == 1:
+        return readable
+    labeled.check_no_class_lost(source, readable)
+    return labeled.without_disputed(readable, frame_of(data))
 
 
 def ready(source: Source, data: Data) -> Source:
@@ -116,17 +152,6 @@ def split(source: Source, count: int, data: Data) -> tuple[Source, Source]:
     return source.select(np.flatnonzero(~chosen)), source.select(np.flatnonzero(chosen))
 
 
-def _open_labeled(spec: str) -> Source:
-    """A LICENSE beside the class folders has no class, but it is no picture either."""
-    source = opening.open_source(spec)
-    if source.labels is None or not len(strays := np.flatnonzero(source.labels == -1)[:100]):
-        return source
-    _, errors = source.try_read(strays, Frame(1))
-    for position, why in errors.items():
-        console.say(f"Left out {source.name(position)}: {why}.")
-    return source.select(np.delete(np.arange(len(source)), list(errors)))
-
-
 def _split_test(source: Source, data: Data) -> tuple[Source, Source]:
     return split(source, math.ceil(data.holdout * len(source)), data)
 
@@ -154,7 +179,7 @@ def load(
     parts: dict[str, Any] = {}
     for name, spec in specs.fields(data, with_pool=with_pool).items():  # All are checked before anything slow begins.
         with specs.in_field(name, note):
-            parts[name] = _open_labeled(spec) if name in specs.LABELED else opening.open_source(spec)
+            parts[name] = labeled.open_labeled(spec, data, name) if name in specs.LABELED else opening.open_source(spec)
     labels.check_classes(parts["train"], one_will_do=bool(data.universum) or not hold_out)
     class_names = parts["train"].class_names
     for name in filter(parts.__contains__, specs.LABELED):
@@ -164,7 +189,10 @@ def load(
         parts["train"], answered = answers.apply(given_answers, parts["train"], parts.get("universum"))
         parts |= {"answered": answered} if answered else {}
     for name, part in reversed(parts.items()):
-        parts[name] = universum(part, data, class_names) if name == "universum" else ready(part, data)
+        if name == "universum":
+            parts[name] = universum(part, data, class_names)
+        else:
+            parts[name] = _ready_labeled(part, data) if name in specs.LABELED else ready(part, data)
 
     if hold_out and "test" not in parts:
         parts["train"], parts["test"] = _split_test(parts["train"], data)
@@ -201,20 +229,20 @@ def load(
     return Datasets(frame, fingerprints, **parts)
 
 
-def labeled(spec: str, data: Data, class_names: tuple[str, ...]) -> Source:
+def known(spec: str, data: Data, class_names: tuple[str, ...]) -> Source:
     """A source of known images, with a trained run's labels."""
-    return ready(labels.matched(_open_labeled(spec), class_names), data)
+    return _ready_labeled(labels.matched(labeled.open_labeled(spec, data), class_names), data)
 
 
 def test_set(data: Data, class_names: tuple[str, ...], fingerprint: str) -> Source:
     """A trained run's test set. One that was split off can be found again only in the same labeled images."""
     frame = frame_of(data)
     if data.test:
-        return labeled(data.test, data, class_names)
-    train = labels.matched(_open_labeled(data.train), class_names)
+        return known(data.test, data, class_names)
+    train = labels.matched(labeled.open_labeled(data.train, data, "train"), class_names)
     if data.answers:
         train, _ = answers.apply(answers.read(Path(data.answers), class_names), train, None)
-    rest, test = _split_test(ready(train, data), data)
+    rest, test = _split_test(_ready_labeled(train, data), data)
     if identity.fingerprint(test, frame, labeled=True) != fingerprint:
         raise InputError(
             f"The test images were split off {data.train}, which has changed since; give others with --data."

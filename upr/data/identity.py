@@ -18,6 +18,7 @@ from upr.pixels import Pixels
 MOST_HASHED = 2_000_000  # Of a pool.
 _MOST_SKETCHED = 200_000
 _USUAL_NEAR_COPIES = 0.05  # Public data sets have up to about this many, and their published figures include them.
+_CHANCE_NEAR_COPIES, _RESAVED = 10, 0.985  # Simple pictures, such as drawings, can be nearly alike by chance.
 _MOST_COPIES, _MOST_WITH_NEAR_COPIES = 0.1, 0.5
 
 
@@ -98,9 +99,12 @@ class Seen(NamedTuple):
         )
 
         def among(rows: np.ndarray) -> np.ndarray:
-            return sketches.match(sketches.of(source.read(rows, self.frame)), references)[2]
+            _, similarity, is_copy = sketches.match(sketches.of(source.read(rows, self.frame)), references)
+            return is_copy & (similarity >= _RESAVED)
 
-        if not len(references) or among(source.sample_rows(500)).mean() <= _USUAL_NEAR_COPIES:
+        sample = source.sample_rows(500)
+        by_chance = min(_USUAL_NEAR_COPIES * len(sample) + _CHANCE_NEAR_COPIES, len(sample) / 2)
+        if not len(references) or among(sample).sum() <= by_chance:
             return np.zeros(len(source), bool)
         return np.concatenate(list(prefetched(among, spans(len(source), 256))))
 

@@ -1,39 +1,29 @@
-"""From a picture in any common form to 8-bit RGB pixels of the size that a run works at."""
+"""From a picture to 8-bit RGB pixels of the size that a run works at."""
 
 import dataclasses
-import errno
-import io
-import warnings
 from pathlib import Path
 
 import numpy as np
-import pillow_heif
-from PIL import Image, ImageOps
+from PIL import Image
 
+from upr.data import decoding
 from upr.pixels import Pixels
-
-pillow_heif.register_heif_opener()
-
-MAX_PIXELS = 150_000_000
-# Pillow's other decoders include some that run outside programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "HEIF", "AVIF", "GIF", "BMP", "PPM", "JPEG2000")
-_PASSING_ERRORS = (errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # They say nothing of the file.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is the limit here.
 
 Picture = np.ndarray | bytes | Path  # Pixels [H, W] or [H, W, 1 to 4], an encoded file, or its path.
 
 
-class Unreadable(Exception):
-    """A picture cannot be decoded; the message says why."""
-
-
 @dataclasses.dataclass(frozen=True)
 class Frame:
-    """Images get this short side and keep their aspect ratio up to `max_aspect`. Longer ones are cut, or squashed."""
+    """Images get this short side and keep their aspect ratio up to `max_aspect`. Longer ones are cut, or squashed.
+
+    `white` and `rules` are as `decoding.as_rgb` takes them.
+    """
 
     side: int
     max_aspect: float = 1.0
     squash: bool = False
+    white: float = 0.0
+    rules: int = 2
 
     @property
     def length(self) -> int:
@@ -42,6 +32,10 @@ class Frame:
     @property
     def bytes(self) -> int:
         return self.side * self.length * 3
+
+    def for_people(self, side: int) -> "Frame":
+        """Reads pictures as this one does, but shows all of each, in its own shape."""
+        return dataclasses.replace(self, side=side, max_aspect=4.0, squash=True)
 
     def blank(self, count: int) -> Pixels:
         canvas = np.zeros((count, self.side, self.length, 3), np.uint8)
@@ -53,8 +47,10 @@ class Frame:
             height, width, *channels = picture.shape
             if channels == [3] and self.side == min(height, width) and max(height, width) <= self.length:
                 return picture
-            return self._resize(_rgb(Image.fromarray(picture[..., 0] if channels == [1] else picture)))
-        return self._resize(_decode(picture, self.side))
+            return self._resize(
+                decoding.as_rgb(Image.fromarray(picture[..., 0] if channels == [1] else picture), rules=1)
+            )
+        return self._resize(decoding.decode(picture, self.side, white=self.white, rules=self.rules))
 
     def _resize(self, image: Image.Image) -> np.ndarray:
         short = min(image.size)
@@ -65,42 +61,3 @@ class Frame:
         # The paper averages areas; Pillow's box filter does that only for a whole factor.
         method = Image.Resampling.BOX if short % self.side == 0 and not self.squash else Image.Resampling.BICUBIC
         return np.asarray(image.resize((size[0], size[1]), method, (left, top, left + kept[0], top + kept[1])))
-
-
-def _rgb(image: Image.Image) -> Image.Image:
-    if image.mode in ("I", "F") or image.mode.startswith("I;16"):
-        values = np.asarray(image)
-        top = 1 if image.mode == "F" else 65535
-        if not (values.min() >= 0 and values.max() <= top):
-            raise Unreadable(f"its values leave the range 0 to {top}; save it with 8 or 16 bits")
-        image = Image.fromarray(np.round(values * (255 / top)).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def as_rgb(image: Image.Image) -> Image.Image:
-    """Upright, and in 8-bit RGB."""
-    return _rgb(ImageOps.exif_transpose(image))
-
-
-def _decode(picture: bytes | Path, side: int) -> Image.Image:
-    too_large = f"it has more than {MAX_PIXELS:,} pixels; shrink it"
-    try:
-        with Image.open(io.BytesIO(picture) if isinstance(picture, bytes) else picture, formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Unreadable(too_large)
-            image.draft(None, (side, side))  # A JPEG decodes at a half, a quarter or an eighth of its size.
-            return as_rgb(image)
-    except (Unreadable, MemoryError):
-        raise
-    except Image.DecompressionBombError as error:
-        raise Unreadable(too_large) from error
-    except Image.UnidentifiedImageError as error:
-        raise Unreadable("it is not an image in a known format") from error
-    except Exception as error:  # Decoders raise all kinds on damaged files.
-        if isinstance(error, OSError) and error.errno in _PASSING_ERRORS:
-            raise OSError(error.errno, error.strerror, str(picture) if isinstance(picture, Path) else None) from error
-        raise Unreadable(
-            getattr(error, "strerror", None) or f"it is damaged ({' '.join(str(error).split())})"
-        ) from error

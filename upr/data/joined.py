@@ -8,7 +8,7 @@ import numpy as np
 
 from upr import trees
 from upr.data.images import Frame, Picture
-from upr.data.source import Locate, Source
+from upr.data.source import Locate, Source, numbered
 from upr.data.specs import SEPARATOR
 
 
@@ -46,15 +46,34 @@ class JoinedReader:
         return digest.hexdigest()
 
 
+def _with_labels(joined: Source, parts: Sequence[Source]) -> Source:
+    """Classes are merged by name."""
+    notes, doubts = tuple(note for part in parts for note in part.notes), [part.doubt for part in parts if part.doubt]
+    doubts += [f"{part.spec} holds splits; add ::split= and one of them" for part in parts if part.splits]
+    doubts += [f"{part.spec} has no labels; give it some, or leave it out" for part in parts if part.labels is None]
+    if len({all(map(str.isdecimal, part.class_names)) for part in parts}) > 1:
+        doubts.append("some parts number their classes and others name them; use names in all")
+    joined = dataclasses.replace(joined, notes=notes, doubt="".join(doubts[:1]))
+    if any(part.labels is None for part in parts):
+        return joined
+    names, labels = parts[0].class_names, [np.asarray(part.labels) for part in parts]
+    if any(part.class_names != names for part in parts):
+        _, names = numbered([name for part in parts for name in part.class_names])
+        index = {name: label for label, name in enumerate(names)}
+        tables = [np.array([*(index[name] for name in part.class_names), -1]) for part in parts]
+        labels = [table[np.clip(own, -1, len(table) - 1)] for table, own in zip(tables, labels, strict=True)]
+    first_numbers = {part.first_number for part in parts}
+    first_number = first_numbers.pop() if len(first_numbers) == 1 else None
+    return dataclasses.replace(joined, labels=np.concatenate(labels), class_names=names, first_number=first_number)
+
+
 def join(*parts: Source) -> Source:
-    """Keeps what all parts have: pixels in memory, and labels if their classes are the same."""
+    """Keeps what all parts have: pixels in memory, hashes and labels."""
     if len(parts) == 1:
         return parts[0]
     bare = [dataclasses.replace(part, loaded=None) for part in parts]  # So that these pixels may be freed.
     joined = Source(SEPARATOR.join(part.spec for part in parts), JoinedReader(bare), range(sum(map(len, parts))))
-    labels = [part.labels for part in parts if part.labels is not None]
-    if len(labels) == len(parts) and len({part.class_names for part in parts}) == 1:
-        joined = dataclasses.replace(joined, labels=np.concatenate(labels), class_names=parts[0].class_names)
+    joined = _with_labels(joined, parts)
     if caches := [part.cache for part in parts if part.cache]:
         shrunk = join(*(part.cache[1] if part.cache else part for part in bare))
         joined = dataclasses.replace(joined, cache=(caches[0][0], shrunk))

@@ -19,7 +19,10 @@ def of(source: Source) -> np.ndarray:
     if invalid.any():
         index = invalid.argmax()
         if source.labels[index] == -1:
-            raise InputError(f"{source.name(index)} has no class (label -1); give it one, or move it to the pool.")
+            raise InputError(
+                f"{source.name(index)} has no class (label -1); give it one, or move it to the pool. "
+                "If -1 is a class, rename it."
+            )
         raise InputError(
             f"{source.name(index)} has the label {source.labels[index]}, which is out of range; "
             f"labels must be 0 to {len(source.class_names) - 1}."
@@ -41,11 +44,27 @@ def check_classes(source: Source, *, one_will_do: bool) -> None:
         raise InputError(f"{source.spec} has two classes named {twice}; give each its own name.")
 
 
+def _first_number(source: Source, count: int) -> int:
+    if source.first_number is not None:
+        return source.first_number
+    numbers = set(map(int, source.class_names))
+    if not numbers & {0, count}:
+        raise InputError(
+            f"The labels of {source.spec} are numbers that could count the classes from 0 or from 1; add ::first=0 or "
+            "::first=1, or use the classes' names."
+        )
+    return 0 if 0 in numbers else 1
+
+
 def matched(source: Source, class_names: Sequence[str]) -> Source:
     """`source` with labels that index `class_names`. Numbers stand for positions, unless both sides use them."""
     labels, index = of(source), {name: label for label, name in enumerate(class_names)}
-    if all(map(str.isdecimal, source.class_names)) and not all(map(str.isdecimal, class_names)):
-        index = {str(label): label for label in range(len(class_names))} | index
+    if all(map(str.isdecimal, source.class_names)) and not set(source.class_names) <= set(index):
+        if all(map(str.isdecimal, class_names)):
+            by_number = {int(name): label for label, name in enumerate(class_names)}
+        else:
+            by_number = dict(enumerate(range(len(class_names)), _first_number(source, len(class_names))))
+        index = {name: by_number.get(int(name), -1) for name in source.class_names} | index
     table = np.array([index.get(name, -1) for name in source.class_names], np.int32)
     if np.any(table[labels] < 0):
         row = np.argmax(table[labels] < 0)

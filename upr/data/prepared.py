@@ -121,7 +121,10 @@ def _write(source: Source, frame: Frame, folder: Path, manifest: dict) -> list[i
 def prepare(source: Source, frame: Frame, folder: Path) -> Source:
     """Writes `source` into a new folder, or finishes one that was interrupted."""
     with files.locked(folder):
-        manifest, path = _manifest(source, frame, os.path.abspath), folder / MANIFEST
+        if (path := folder / MANIFEST).exists():  # It is finished as it was begun.
+            begun = migrations.read_json("prepared", path)["frame"]
+            frame = dataclasses.replace(frame, rules=begun["rules"], white=frame.white if begun["rules"] > 1 else 0.0)
+        manifest = _manifest(source, frame, os.path.abspath)
         others = [name for name in os.listdir(folder) if not name.startswith(".")]
         is_other_data = migrations.read_json("prepared", path) != manifest if path.exists() else bool(others)
         if is_other_data:

@@ -8,7 +8,8 @@ from typing import Any, Protocol, TypeVar
 import grain
 import numpy as np
 
-from upr.data.images import Frame, Picture, Unreadable
+from upr.data.decoding import Unreadable
+from upr.data.images import Frame, Picture
 from upr.errors import InputError
 from upr.pixels import Pixels
 
@@ -55,6 +56,10 @@ class Source:
         cache: a frame, and the same images already shrunk to it.
         loaded: the frame and pixels of `rows`, once `in_memory` has read them.
         hashes: what `identity.image_hashes` returns, once that is known.
+        splits: the names of its splits, if it holds several.
+        notes: what its reader would have a person know, such as the columns that it used.
+        doubt: why its labels are absent or may be misread, and the remedy. That matters only where they are needed.
+        first_number: what labels count from if they are numbers for named classes. None if that is not known.
         left_out: how many images were taken out of it because a run trains on them.
     """
 
@@ -66,6 +71,10 @@ class Source:
     cache: "tuple[Frame, Source] | None" = None
     loaded: tuple[Frame, Pixels] | None = None
     hashes: np.ndarray | None = None
+    splits: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    doubt: str = ""
+    first_number: int | None = 0
     left_out: int = 0
 
     def __len__(self) -> int:

@@ -5,12 +5,14 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from upr.config import Data
+from upr.config import Data, choose
 from upr.errors import InputError
 
 SEPARATOR = " + "
 _SLICED = re.compile(r"(.+)\[\s*(-?\d+%?)?\s*:\s*(-?\d+%?)?\s*\]", re.DOTALL)
+_OPTION = re.compile(r"::(\w+)=")
 LABELED = ("train", "validation", "test")
 SCHEMES = ("tfds:", "digits:", "noise:")  # Each names a module of upr.data.readers, which has `open_SCHEME`.
 
@@ -24,8 +26,52 @@ def unsliced(spec: str) -> str:
     return match[1] if (match := sliced(spec)) else spec
 
 
+class Options(NamedTuple):
+    """What `SOURCE::NAME=VALUE` can say. docs/data.md describes each."""
+
+    path: str | None = None
+    label: str | None = None
+    images: str | None = None
+    split: str | None = None
+    encoding: str | None = None
+    level: int | None = None
+    first: int | None = None
+
+
+def place(spec: str) -> str:
+    """A source without its options and its slice."""
+    whole = unsliced(spec)
+    return whole if os.path.exists(whole) else _OPTION.split(whole)[0]
+
+
+def options(spec: str) -> Options:
+    _, *words = _OPTION.split(unsliced(spec).removeprefix(place(spec)))
+    given: dict[str, Any] = dict(zip(words[::2], words[1::2], strict=True))
+    for name, value in given.items():
+        choose(f"An option of {place(spec)}", name, Options._fields)
+        if name in ("level", "first"):
+            choose(f"::{name}", value, ("1", "2", "3") if name == "level" else ("0", "1"))
+            given[name] = int(value)
+    return Options(**given)
+
+
+def with_option(spec: str, name: str, value: str) -> str:
+    whole = unsliced(spec)
+    return f"{whole}::{name}={value}{spec.removeprefix(whole)}"
+
+
+def is_of_bytes(spec: str) -> bool:
+    """Whether it surely has 8 bits and no splits. That spares opening a large array twice."""
+    return spec.startswith(SCHEMES) or place(spec).lower().endswith((".npz", ".npy", ".bin"))
+
+
+def may_have_splits(spec: str) -> bool:
+    return len(parts(spec)) == 1 and not is_of_bytes(spec) and options(spec).split is None
+
+
 def parts(spec: str) -> list[str]:
-    return [spec] if os.path.exists(os.path.expanduser(unsliced(spec))) else spec.split(SEPARATOR)
+    is_one = SEPARATOR in place(spec) and os.path.exists(os.path.expanduser(place(spec)))
+    return [spec] if is_one else spec.split(SEPARATOR)
 
 
 def anchored(spec: str, locate: Callable[[str], str] = os.path.abspath) -> str:
@@ -34,13 +80,13 @@ def anchored(spec: str, locate: Callable[[str], str] = os.path.abspath) -> str:
         return SEPARATOR.join(anchored(part, locate) for part in found)
     if not spec or spec.startswith(SCHEMES):
         return spec
-    path = unsliced(spec)
+    path = place(spec)
     return locate(os.path.expanduser(path)) + spec.removeprefix(path)
 
 
 def paths(*specs: str) -> list[str]:
     """The files and folders that sources name."""
-    return [os.path.expanduser(unsliced(part)) for spec in specs for part in parts(spec)]
+    return [os.path.expanduser(place(part)) for spec in specs for part in parts(spec)]
 
 
 def existing(spec: str) -> Path:
@@ -54,7 +100,8 @@ def check(*specs: str | None) -> None:
     """Refuses a source with a part that is not there. None stands for a flag that was not given."""
     for part in (part for spec in specs if spec for part in parts(spec)):
         if not part.startswith(SCHEMES):
-            existing(unsliced(part))
+            existing(place(part))
+            options(part)
 
 
 def fields(data: Data, *, with_pool: bool) -> dict[str, str]:

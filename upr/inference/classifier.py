@@ -11,6 +11,7 @@ import scipy.special
 
 from upr import augment, config, distributed, files, plots, runtime, trees
 from upr.data import labels, opening
+from upr.data.images import Frame
 from upr.data.labels import NONE_OF_THE_ABOVE
 from upr.data.source import Source
 from upr.inference import evaluation, export, inputs
@@ -54,6 +55,10 @@ class Classifier:
         """Without one, `label` is always the best class."""
         return self.trained.threshold
 
+    @property
+    def _frame(self) -> Frame:
+        return self.trained.forward.predictor.frame
+
     def predict(self, images: inputs.Input | Iterable[inputs.Input]) -> list[Prediction]:
         """A row for each image of Pillow images, uint8 arrays ([H, W, 3] or [N, H, W, 3]), files or other sources."""
         return list(self.stream(images))
@@ -64,7 +69,7 @@ class Classifier:
 
     def locate(self, images: inputs.Input | Iterable[inputs.Input]) -> Iterator[Located | Prediction]:
         """`stream`, in which each image that could be read comes with its place."""
-        for source in inputs.gather(images):
+        for source in inputs.gather(images, self._frame):
             if isinstance(source, inputs.Failed):
                 yield Prediction(source.name, error=source.why)
                 continue
@@ -82,7 +87,7 @@ class Classifier:
                     yield Located(prediction, source, position)
 
     def _outputs(self, images: inputs.Input | Iterable[inputs.Input]) -> Output:
-        return trees.concatenate(map(self.trained.forward.outputs, inputs.readable(images)))
+        return trees.concatenate(map(self.trained.forward.outputs, inputs.readable(images, self._frame)))
 
     def features(self, images: inputs.Input | Iterable[inputs.Input]) -> np.ndarray:
         """[N, D]: what the head gets from the backbone. An image that cannot be read is refused."""
@@ -124,7 +129,7 @@ class Classifier:
     def calibrate(self, data: inputs.Input | Iterable[inputs.Input], *, keep: float = 0.95) -> Threshold:
         """Sets and stores the threshold, from images of the known classes that the run never trained on."""
         trained, scores = self.trained, []
-        for source in inputs.readable(data):
+        for source in inputs.readable(data, self._frame):
             labels.check_known(source, self.class_names)
             scores.append(trained.forward.predictions(trained.unseen(source)).score)
         Threshold.check(keep, sum(map(len, scores)), "the data")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from upr import metrics, outputs, plots
+from upr import console, metrics, outputs, plots
 from upr.data import labels, specs
 from upr.data.source import Source
 from upr.forward import METHOD, Predictions
@@ -21,7 +21,7 @@ def is_pools_kind(trained: TrainedRun, unknown: Source) -> bool:
     """Whether an unknown set is another part of the pool's data set. Rejecting it then says little about novelty."""
     if not trained.config.prescription.probability:
         return False
-    places = (specs.anchored(specs.unsliced(spec)) for spec in (trained.data.universum, unknown.spec))
+    places = (specs.anchored(specs.place(spec)) for spec in (trained.data.universum, unknown.spec))
     same_place = len({_SPLIT_WORDS.sub("", place.lower()) for place in places}) == 1
     names = {name for name in unknown.class_names if not name.isdecimal()}
     return same_place or 2 * len(names & set(trained.run.universum_classes)) > len(names)
@@ -54,7 +54,7 @@ def _draw(
                     color=colour,
                     size=min(10, 90 / len(columns)),
                 )
-        series = {"known": known.score} | {spec[-40:]: each.score for spec, each in unknown.items()}
+        series = {"known": known.score} | {console.printable(spec[-40:]): each.score for spec, each in unknown.items()}
         edges = np.histogram_bin_edges(np.concatenate(list(series.values())), 40)
         for label, scores in series.items():
             right.hist(scores, edges, density=True, alpha=0.5, label=label)

@@ -19,16 +19,16 @@ from upr.inference.classifier import Located, Prediction
 _MOST_SHOWN, _LEAST_SURE, _MOST_IN_ALL = 300, 24, 4000
 
 
-def _tile(row: Located) -> pages.Tile:
+def _tile(row: Located, frame: Frame) -> pages.Tile:
     found = row.prediction
-    image = row.source.read(np.array([row.position]), Frame(pages.THUMBNAIL, 3.0)).upright(0)
+    image = row.source.read(np.array([row.position]), frame.for_people(pages.THUMBNAIL)).upright(0)
     guess = (
         f"nearest {found.best_class}" if found.label == NONE_OF_THE_ABOVE else f"{found.label}, {found.confidence:.0%}"
     )
     return pages.Tile([(image, found.path)], f"{guess} · {os.path.basename(found.path)}")
 
 
-def page(rows: Sequence[Located], unreadable: Sequence[Prediction]) -> str:
+def page(rows: Sequence[Located], unreadable: Sequence[Prediction], frame: Frame) -> str:
     """The least sure come first. A long section is cut, so that the page stays light."""
     by_label = collections.defaultdict(list)
     for row in sorted(rows, key=lambda row: row.prediction.confidence or 0):
@@ -44,7 +44,9 @@ def page(rows: Sequence[Located], unreadable: Sequence[Prediction]) -> str:
         heading = f"{pages.text(title)} ({len(members):,})"
         cut = f"<p>These are the {most} most doubtful.</p>" if len(members) > most else ""
         links.append(f'<a href="#section{index}">{heading}</a>')
-        parts.append(f'<h2 id="section{index}">{heading}</h2>{cut}{pages.sheet(map(_tile, members[:most]))}')
+        parts.append(
+            f'<h2 id="section{index}">{heading}</h2>{cut}{pages.sheet(_tile(row, frame) for row in members[:most])}'
+        )
     if unreadable:
         listed = ((each.path, each.error) for each in unreadable)
         parts.append(f"<h2>Unreadable ({len(unreadable):,})</h2>{pages.table(['File', 'Why'], listed)}")

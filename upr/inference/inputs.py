@@ -9,7 +9,8 @@ import numpy as np
 from PIL import Image
 
 from upr.data import opening
-from upr.data.images import Unreadable, as_rgb
+from upr.data.decoding import Unreadable, as_rgb
+from upr.data.images import Frame
 from upr.data.readers import arrays, folders
 from upr.data.source import Source
 from upr.errors import InputError
@@ -26,10 +27,10 @@ def _is_path(item: object) -> bool:
     return isinstance(item, str | os.PathLike)
 
 
-def _from_array(name: str, item: object) -> Source | Failed:
+def _from_array(name: str, item: object, frame: Frame) -> Source | Failed:
     if isinstance(item, Image.Image):
         try:
-            item = as_rgb(item)
+            item = as_rgb(item, white=frame.white, rules=frame.rules)
         except (Unreadable, OSError) as error:
             return Failed(name, str(error))
         return arrays.from_arrays(name, np.asarray(item)[None])
@@ -43,7 +44,7 @@ def _from_array(name: str, item: object) -> Source | Failed:
     return arrays.from_arrays(name, images[None] if single else images)
 
 
-def gather(images: Input | Iterable[Input]) -> Iterator[Source | Failed]:
+def gather(images: Input | Iterable[Input], frame: Frame) -> Iterator[Source | Failed]:
     """Sources in the order given. Neighbouring picture files become one, so that they share batches."""
     alone = _is_path(images) or isinstance(images, Image.Image) or hasattr(images, "__array__")
     items: Iterable = [images] if alone else images  # type: ignore[assignment]
@@ -56,7 +57,7 @@ def gather(images: Input | Iterable[Input]) -> Iterator[Source | Failed]:
             continue
         for index, item in group:
             if not _is_path(item):
-                yield _from_array("images" if alone else f"images[{index}]", item)
+                yield _from_array("images" if alone else f"images[{index}]", item, frame)
                 continue
             try:
                 yield opening.open_source(item)
@@ -64,9 +65,9 @@ def gather(images: Input | Iterable[Input]) -> Iterator[Source | Failed]:
                 yield Failed(os.fspath(item), str(error))
 
 
-def readable(images: Input | Iterable[Input]) -> Iterator[Source]:
+def readable(images: Input | Iterable[Input], frame: Frame) -> Iterator[Source]:
     """`gather`, for callers that have no row in which to report a failure."""
-    for source in gather(images):
+    for source in gather(images, frame):
         if isinstance(source, Failed):
             raise InputError(source.why)
         yield source

@@ -50,7 +50,7 @@ class TrainedRun:
     def test_set(self, spec: str | None = None) -> Source | None:
         """Labeled images that it never trained on; the run's own by default. None if it was only cross-validated."""
         if spec:
-            return self.seen.unseen(datasets.labeled(spec, self.data, self.run.class_names))
+            return self.seen.unseen(datasets.known(spec, self.data, self.run.class_names))
         if "test" not in self.run.fingerprints:
             return None
         own = datasets.test_set(self.data, self.run.class_names, self.run.fingerprints["test"])

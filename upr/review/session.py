@@ -8,7 +8,6 @@ import numpy as np
 
 from upr import console, metrics
 from upr.data import answers, joined
-from upr.data.images import Frame
 from upr.data.labels import NONE_OF_THE_ABOVE
 from upr.errors import InputError
 from upr.inference.trained import TrainedRun
@@ -21,7 +20,7 @@ ROUND = 10
 _MOST_OF_POOL = 5000  # So that a round stays quick.
 _SUSPECT = 0.2  # A label that a model finds less likely than this is asked about before any pool picture.
 _SHOWN_CLASSES = 9
-_PICTURE = Frame(480, 3.0)
+_PICTURE_SIDE = 480
 
 
 class Question(NamedTuple):
@@ -46,6 +45,7 @@ class Session:
         self.labels = (*data.train.class_names, NONE_OF_THE_ABOVE)
         self.path = Path(settings.answers or trained.folder / ANSWERS)
         self._run = dataclasses.replace(trained.run, config=config, class_names=data.train.class_names)
+        self._frame = data.frame.for_people(_PICTURE_SIDE)
         self._images = table.images
         self._pictures = joined.join(*(dataclasses.replace(source, loaded=None) for source in table.sources))
         self._earlier = answers.read(self.path, data.train.class_names) if self.path.exists() else {}
@@ -121,7 +121,7 @@ class Session:
         return sum(was_answered for _, _, was_answered in self._history)
 
     def picture(self, row: int) -> np.ndarray | None:
-        return self._pictures.read(np.array([row]), _PICTURE).upright(0) if 0 <= row < len(self._pictures) else None
+        return self._pictures.read(np.array([row]), self._frame).upright(0) if 0 <= row < len(self._pictures) else None
 
     def state(self) -> dict[str, Any]:
         """All that the page shows."""

@@ -153,6 +153,8 @@ def _check_same_settings(folder: Path, stored: Config, wanted: Config) -> None:
             if not user_code.is_same(_code_copy(folder, field), new_code[0]):
                 raise _different(folder, f"{new_code[0]} differs from its {_code_copy(folder, field)}")
             free.add(field)
+    if not wanted.data.white or wanted.model.has_kernel_head:  # It is measured.
+        free.add("data.white")
     for name in new:
         if old[name] != new[name] and name not in (*free, "data.rules"):
             raise _different(folder, f"its {name} is {old[name]!r}, not {new[name]!r}")

@@ -97,7 +97,7 @@ def _replace_sources(config: Config, stand_ins: Mapping[str, str]) -> Config:
     """Slices and joins stay as they are."""
     if not stand_ins:
         return config
-    whole = re.compile(rf"(?:^|(?<= \+ ))(?:{'|'.join(map(re.escape, stand_ins))})(?=$|\[| \+ )")
+    whole = re.compile(rf"(?:^|(?<= \+ ))(?:{'|'.join(map(re.escape, stand_ins))})(?=$|\[|::| \+ )")
     flat = flatten(config)
     return override(config, {name: whole.sub(lambda m: stand_ins[m[0]], flat[name]) for name in SOURCES})
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from upr import files
-from upr.data.images import MAX_PIXELS
+from upr.data.decoding import MAX_PIXELS
 from upr.data.source import Locate, Source
 from upr.errors import InputError
 

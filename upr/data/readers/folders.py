@@ -1,40 +1,23 @@
-"""Image files, one by one or in folders. The first folder level below the source names the class."""
+"""Image files, one by one or in folders."""
 
 import dataclasses
 import hashlib
 import os
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from upr.data.source import Locate, Source, numbered
+from upr.data.readers import layout
+from upr.data.source import Locate, Source
+from upr.data.specs import Options
 
-# Extensions are often wrong, so every file counts as a picture unless it is of a kind that lies beside pictures.
-_COMPANIONS = (
-    ".txt", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".md", ".html", ".pdf", ".py", ".ipynb",
-    ".db", ".ini", ".xmp", ".aae", ".mov", ".mp4", ".zip", ".xlsx", ".docx", ".jax", ".onnx",
-)  # fmt: skip
 # A folder with one of these was made by upr or by Python, and its pictures are no one's data.
 _MADE_BY_PROGRAMS = {"run.json", "sweep.json", "audit.html", "runs.csv", "prepared.json", "pyvenv.cfg"}
 
 
-def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "__pycache__")
-
-
-def is_picture(name: str) -> bool:
-    return not (is_hidden(name) or name.lower().endswith(_COMPANIONS))
-
-
-def class_name(text: str) -> str:
-    """macOS writes an accent as a separate character, and other systems do not; both name the same class."""
-    return unicodedata.normalize("NFC", text)
-
-
 def stamp_of(paths: Iterable[str], rows: np.ndarray, locate: Locate) -> str:
-    """A digest of which rows are meant, and of the names, sizes and times of the files that hold them."""
+    """A hash of which rows are meant, and of the names, sizes and times of the files that hold them."""
     digest = hashlib.sha256(rows.tobytes())
     for path in paths:
         status = os.stat(path) if os.path.exists(path) else None
@@ -60,29 +43,29 @@ class FileReader:
         return np.array([stamp_of([self.paths[row]], rows[:0], os.path.realpath)[:16] for row in rows], "S16")
 
 
-def from_files(spec: str, paths: Sequence[str], classes: Sequence[str | None] = ()) -> Source:
-    labels, names = numbered([name and class_name(name) for name in classes])
-    return Source(spec, FileReader(paths), range(len(paths)), labels if names else None, names)
+def from_files(spec: str, paths: Sequence[str]) -> Source:
+    return Source(spec, FileReader(paths), range(len(paths)))
 
 
 def walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
-    """Pictures below a folder, sorted. Links are followed, except those that lead back up."""
+    """The files below a folder, sorted; and each empty folder, with a slash at its end.
+
+    Links are followed, except those that lead back up.
+    """
     real = os.path.realpath(folder)
-    if real in above:
-        return
     with os.scandir(folder) as entries:
-        ordered = sorted(entries, key=lambda entry: entry.name)
-    if above and any(entry.name in _MADE_BY_PROGRAMS for entry in ordered):
+        visible = sorted((entry for entry in entries if not layout.is_hidden(entry.name)), key=lambda entry: entry.name)
+    if real in above or (above and any(entry.name in _MADE_BY_PROGRAMS for entry in visible)):
         return
-    for entry in ordered:
+    if above and not visible:
+        yield os.path.join(folder, "")
+    for entry in visible:
         if entry.is_dir():
-            if not is_hidden(entry.name):
-                yield from walk(entry.path, (*above, real))
-        elif is_picture(entry.name) and (entry.is_file() or not os.path.exists(entry.path)):  # A pipe would block.
+            yield from walk(entry.path, (*above, real))
+        elif entry.is_file() or not os.path.exists(entry.path):  # A pipe would block.
             yield entry.path
 
 
-def open_folder(folder: Path, paths: Sequence[str]) -> Source:
+def open_folder(folder: Path, paths: Sequence[str], options: Options) -> Source:
     start = len(os.path.join(folder, ""))
-    parts = (path[start:].partition(os.sep) for path in paths)
-    return from_files(str(folder), paths, [first if rest else None for first, _, rest in parts])
+    return layout.by_folders(from_files(str(folder), paths), [path[start:] for path in paths], options)

@@ -1,88 +1,86 @@
-"""Lists of image files: CSV with a path and a label column, or lines of `path label` as OpenOOD writes them."""
+"""Lists of image files, and where the files are."""
 
-import csv
-import io
+import collections
+import dataclasses
 import os
-import re
+import unicodedata
+import urllib.parse
+from collections.abc import Sequence
 from pathlib import Path
 
-from upr import files
-from upr.data.readers import folders
+from upr.data.readers import columns, folders, layout, tables
+from upr.data.readers.tables import Table
 from upr.data.source import Source
+from upr.data.specs import Options
 from upr.errors import InputError
 
-MAX_BYTES = 2**30
-_PATH_HEADERS = {"path", "file", "filename", "filepath", "image", "imagepath"}
-_LABEL_HEADERS = {"label", "class", "classname", "category"}
-_PICTURE = r"\.(?:jpe?g|png|webp|tiff?|hei[cf]|avif|gif|bmp|p[pgb]m|jp2)"
-_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
-
-Entry = tuple[int, str, str]  # Line number, path and label.
+_TRIED = 100
 
 
-def _column(cells: list[str], headers: set[str]) -> int | None:
-    return next((i for i, cell in enumerate(cells) if re.sub(r"[\s_-]", "", cell.lower()) in headers), None)
+def _parts(name: str) -> list[str]:
+    return unicodedata.normalize("NFC", name).split("/")
 
 
-def _table(path: Path, text: str, delimiter: str) -> list[Entry]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    try:
-        rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader if "".join(cells).strip()]
-    except csv.Error as error:
-        raise InputError(f"Line {reader.line_num} of {path} is not valid CSV ({error}); check its quotes.") from error
-    for index, (line, cells) in enumerate(rows):  # Titles may stand above the header.
-        if (at := _column(cells, _PATH_HEADERS)) is not None:
-            label, body = _column(cells, _LABEL_HEADERS), [row for row in rows[index + 1 :] if row[1] != cells]
-            break
-        if re.search(_PICTURE + "$", cells[0], re.IGNORECASE):
-            if any(cells[2:]):
-                raise InputError(f"Line {line} of {path} has over two columns; add a header that names path and label.")
-            at, label, body = 0, 1, rows[index:]
-            break
-    else:
-        raise InputError(f"{path} names no image; give a header with the columns path and label.")
-    return [
-        (line, "".join(cells[at : at + 1]), "" if label is None else "".join(cells[label : label + 1]))
-        for line, cells in body
-    ]
+def _searched(path: Path, folder: Path, names: Sequence[str]) -> list[str]:
+    """Each name's one file below `folder`: the one whose path ends most like it, with or without an extension."""
+    by_name = collections.defaultdict(list)
+    for file in filter(layout.is_picture, folders.walk(str(folder))):
+        last = _parts(file)[-1]
+        for key in {last, os.path.splitext(last)[0]}:
+            by_name[key].append(file)
+
+    def alike(name: str, file: str) -> int:
+        return len(layout.shared_start([_parts(name)[-2::-1], _parts(file)[-2::-1]]))
+
+    candidates = [{file: alike(name, file) for file in by_name.get(_parts(name)[-1], ())} for name in names]
+    if not any(candidates):
+        raise InputError(f"{path} lists {names[0]}, which is not in {folder}; add ::images= and the pictures' folder.")
+    # A namesake in another folder must not stand in for a picture that is missing.
+    depth, found = max(max(each.values(), default=0) for each in candidates), []
+    for name, each in zip(names, candidates, strict=True):
+        files = [file for file, count in each.items() if count >= min(depth, name.count("/"))]
+        if len(files) > 1:
+            raise InputError(
+                f"{path} lists {name}, which could be {files[0]} or {files[1]}; add ::images= and its folder."
+            )
+        found.append(files[0] if files else os.path.join(folder, name))
+    return found
 
 
-def _lines(text: str) -> list[Entry]:
-    """The path ends at a picture's extension, so that both it and the label may hold spaces."""
-    pattern = re.compile(rf"(.*?{_PICTURE}|\S+)(?:\s+(.*))?", re.IGNORECASE)
-    matches = ((number, pattern.fullmatch(line.strip())) for number, line in enumerate(text.splitlines(), 1))
-    entries = [(number, match[1], match[2] or "") for number, match in matches if match and match[1][0] != "#"]
-    return entries[1:] if entries and _column([entries[0][1]], _PATH_HEADERS) is not None else entries
+def _as_stored(path: str) -> str:
+    """A list may have an accent as one character where the file's name has two, or the other way round."""
+    forms = (unicodedata.normalize(form, path) for form in ("NFC", "NFD"))
+    return path if path.isascii() or os.path.exists(path) else next(filter(os.path.exists, forms), path)
 
 
-def entries(path: Path) -> list[Entry]:
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is over the limit of 1 GiB for a list; use class folders or tars.")
-    text = files.read_text(path)
-    # The delimiter is the one that stands beside the first picture's name.
-    after = re.search(_PICTURE + r'"? *([,;\t|])', text, re.IGNORECASE)
-    if path.suffix.lower() == ".txt" and not after:
-        return _lines(text)
-    return _table(path, text, after[1] if after else max(",;\t|", key=text.count))
+def _located(path: Path, names: Sequence[str], options: Options) -> list[str]:
+    if options.images:
+        folder = path.parent / os.path.expanduser(options.images)
+        if not folder.is_dir():
+            raise InputError(f"There is no folder {folder}; give ::images= as it is seen from the list's folder.")
+        roots = [folder]
+    else:  # OpenOOD keeps its pictures beside `benchmark_imglist`.
+        openood = [path.absolute().parents[:3][-1] / name for name in ("images_classic", "images_largescale")]
+        roots = [path.parent, *openood, Path()]
+    for root in roots:
+        if any(os.path.isfile(_as_stored(os.path.join(root, name))) for name in names[:_TRIED]):
+            return [_as_stored(os.path.join(root, name)) for name in names]
+    return _searched(path, roots[0], names)
 
 
-def _root(path: Path, names: list[str]) -> Path:
-    """Paths start at the list's folder, at OpenOOD's image folders beside `benchmark_imglist`, or here."""
-    openood = [path.absolute().parents[:3][-1] / name for name in ("images_classic", "images_largescale")]
-    for root in (path.parent, *openood, Path()):
-        if any(os.path.isfile(root / name) for name in names[:100]):
-            return root
-    raise InputError(f"{path} lists {names[0]}, which is not there; give paths relative to the list's folder.")
-
-
-def open_list(path: Path) -> Source:
-    listed = entries(path)
-    for line, name, _ in listed:
+def from_table(path: Path, table: Table, options: Options) -> Source:
+    column = columns.path_column(str(path), table, options)
+    names = []
+    for line, name in zip(table.lines, table.column(column), strict=True):
         if not name or "\0" in name:
             raise InputError(f"Line {line} of {path} has no usable path; fill it in or delete the line.")
-    names = [name.replace("\\", "/") for _, name, _ in listed]
-    root = _root(path, names) if names else path.parent
-    # A spreadsheet may save the label 3 as 3.0. OpenOOD marks an unknown image with -1.
-    labels = [match[1] if (match := _WHOLE_NUMBER.fullmatch(label)) else label for _, _, label in listed]
-    classes = [None if label in ("", "-1") else label for label in labels]
-    return folders.from_files(str(path), [os.path.join(root, name) for name in names], classes)
+        _, is_query, local = name.partition("/local-files/?d=")  # As Label Studio serves a folder.
+        names.append((urllib.parse.unquote(local) if is_query else name).replace("\\", "/"))
+    source = folders.from_files(str(path), _located(path, names, options) if names else [])
+    if names:
+        source = dataclasses.replace(source, notes=(f"The first picture is {source.name(0)}.",))
+    return columns.described(source, table, column, options)
+
+
+def open_list(path: Path, options: Options) -> Source:
+    return from_table(path, tables.read(path, options.encoding), options)

@@ -9,8 +9,9 @@ from typing import IO
 import numpy as np
 
 from upr import console
-from upr.data.readers import folders
-from upr.data.source import Locate, Source, numbered
+from upr.data.readers import folders, layout
+from upr.data.source import Locate, Source
+from upr.data.specs import Options
 from upr.errors import InputError
 
 MAX_MEMBER_BYTES = 2**30
@@ -41,18 +42,18 @@ def _members(file: IO[bytes], *, nested: bool = False) -> Iterator[tuple[str, in
     with tarfile.open(fileobj=file, mode="r:") as archive:
         for member in archive:
             name = PurePosixPath(member.name)
-            if not member.isfile() or member.issparse() or any(map(folders.is_hidden, name.parts)):
+            if not member.isfile() or member.issparse() or any(map(layout.is_hidden, name.parts)):
                 continue
             if name.suffix == ".tar" and not nested and (inner := archive.extractfile(member)):
                 for below, offset, size in _members(inner, nested=True):
                     yield f"{name.stem}/{below}", member.offset_data + offset, size
-            elif folders.is_picture(name.name):
+            elif layout.is_picture(name.name):
                 if member.size > MAX_MEMBER_BYTES:
                     raise InputError(f"{name} in a tar is over the limit of 1 GiB for a picture; take it out.")
                 yield str(name), member.offset_data, member.size
 
 
-def open_tars(origin: Path, paths: Sequence[str]) -> Source:
+def open_tars(origin: Path, paths: Sequence[str], options: Options) -> Source:
     """In a folder of tars each is a class. In a single tar, the first folder level that differs names the class."""
     spans, names = [], []
     for index, path in enumerate(console.progress(paths, desc="Indexing", unit=" tars", delay=2, leave=False)):
@@ -66,13 +67,8 @@ def open_tars(origin: Path, paths: Sequence[str]) -> Source:
         names += [name for name, _, _ in members]
         spans.append(np.array([(index, offset, size) for _, offset, size in members], np.int64).reshape(-1, 3))
     reader = SpanReader(paths, np.concatenate(spans), names)
-    classes: list[str | None]
+    source = Source(str(origin), reader, range(len(names)))
     if origin.is_dir():
-        stems = [folders.class_name(Path(path).stem) for path in paths]
-        classes = [stems[file] for file in reader.spans[:, 0]]
-    else:
-        parents = [name.split("/")[:-1] for name in names]
-        level = next((i for i, level in enumerate(zip(*parents, strict=False)) if len(set(level)) > 1), 0)
-        classes = [folders.class_name(parent[level]) if parent else None for parent in parents]
-    labels, class_names = numbered(classes)
-    return Source(str(origin), reader, range(len(names)), labels if class_names else None, class_names)
+        stems = [Path(path).stem for path in paths]
+        return layout.with_classes(source, [stems[file] for file in reader.spans[:, 0]])
+    return layout.by_folders(source, layout.without_wrapper(names), options)
