@@ -31,6 +31,8 @@ flags.DEFINE_string("test", "tfds:cifar10:test", "for whole runs: the test image
 flags.DEFINE_string("universum", "tfds:cifar100:train", "for whole runs: the pool")
 flags.DEFINE_list("sets", [], "for few_labels: folders of class folders, with 150 photos or more in each")
 flags.DEFINE_string("random", "", "for few_labels: a folder of 400 unrelated pictures")
+flags.DEFINE_string("labeled", "", "for predict: class folders to train on, in place of made ones")
+flags.DEFINE_string("unlabeled", "", "for predict: a folder of folders of photos, in place of made ones")
 flags.DEFINE_integer("photos", 4000, "for streaming and predict: how many JPEGs to make")
 
 

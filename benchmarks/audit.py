@@ -48,7 +48,7 @@ def copies(flags: Any) -> None:
 
 def pretrained(flags: Any) -> None:
     """All pools are drawn from the same images, so that their features are computed once."""
-    changes = {"data.size": 128, "prescription.keep": 0, "data.test": f"{flags.test}[:10]"}
+    changes = {"model.name": "resnet50", "data.size": 128, "prescription.keep": 0, "data.test": f"{flags.test}[:10]"}
     config = upr.load_config("photos", harness.sources(flags) | changes)
     data = load_data(config)
     run, inside = describe(config, data), opening.open_source(f"{specs.unsliced(flags.train)}[-{POOL}:]")

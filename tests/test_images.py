@@ -6,6 +6,7 @@ import struct
 import zlib
 
 import numpy as np
+import pi_heif
 import pillow_heif
 import pytest
 from PIL import Image, ImageCms, ImageOps
@@ -29,7 +30,8 @@ TURNED = CLEAN.transpose(Image.Transpose.ROTATE_90)
 # Orientation 6, and a resolution that is text.
 ODD_EXIF = b"Exif\0\0II*\0" + struct.pack("<IH HHII HHI4s I", 8, 2, 0x0112, 3, 1, 6, 0x011A, 2, 3, b"72", 0)
 BLACK_IS_ZERO = struct.pack("<HHIB", 262, 3, 1, 1)
-Image.register_save("HEIF", pillow_heif.as_plugin._save)
+pillow_heif.register_heif_opener()  # For its encoder.
+pi_heif.register_heif_opener()
 
 
 def swapped_profile():

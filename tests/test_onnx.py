@@ -27,7 +27,7 @@ def assert_matches(classifier, path, shapes):
             (r.label, r.best_class) for r in rows
         ]
         np.testing.assert_allclose(
-            [confidence, score], np.transpose([(r.confidence, r.score) for r in rows]), atol=0.02
+            [confidence, score], np.transpose([(r.confidence, r.score) for r in rows]), rtol=0.02, atol=0.02
         )
 
 

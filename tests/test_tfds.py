@@ -77,6 +77,7 @@ def test_loading_never_imports_tensorflow(prepared, tmp_path):
     code = (
         "import upr, upr.experiment; from upr.runs.describe import load_data; "
         "data = {'data.train': 'tfds:upr_toy:train', 'data.test': '', 'data.universum': 'tfds:upr_toy:unlabelled'}; "
+        "data['prescription.clean'] = 'auto'; "
         "assert len(load_data(upr.load_config('stl10', data)).universum) == 12"
     )
     subprocess.run([sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": str(tmp_path)}, check=True)

@@ -117,10 +117,11 @@ def read_text(path: Path, encoding: str | None = None) -> str:
         return content.decode(encoding or "utf-8").removeprefix("\ufeff")
     except (UnicodeError, LookupError):
         text = content.decode("cp1252", errors="replace")
-    words = re.findall(r"[a-zA-Z]*[^\x00-\x7f]+[a-zA-Z]*", text)
-    if encoding or not all(
-        word.isalpha() and re.search("[a-zA-Z]", word) and not re.search(r"[^\x00-\x7f]{3}", word) for word in words
-    ):
+    words = [word for word in re.findall(r"[a-zA-Z\x80-\uffff]+", text) if not word.isascii()]
+    are_latin = (
+        word.isalpha() and re.search("[a-zA-Z]", word) and not re.search("[^a-zA-Z]{3}", word) for word in words
+    )
+    if encoding or not all(are_latin):
         raise InputError(f"{path} is not {encoding or 'UTF-8'} text; save it as UTF-8, or add ::encoding= and its own.")
     return text
 

@@ -104,7 +104,7 @@ def _to_bytes(values: np.ndarray, white: float, *, strict: bool) -> np.ndarray:
     top = white or (1 if values.dtype.kind == "f" else 65535)
     if not (values.min() >= 0 and values.max() <= top):
         raise Unreadable(f"its {values.dtype} values leave the range 0 to {top:g}; scale them, or set data.white")
-    if strict and not white and values.max() * 255 / top <= _FAINTEST:
+    if strict and not white and float(values.max()) * 255 / top <= _FAINTEST:
         raise Unreadable(f"its values reach only {values.max():g} of {top:g}; scale them, or set data.white")
     return np.round(values * (255 / top)).astype(np.uint8)
 

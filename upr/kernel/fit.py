@@ -151,6 +151,14 @@ def _inverse_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     return float(scipy.optimize.minimize_scalar(loss, bounds=(0.1, 50), method="bounded").x)
 
 
+def _gains(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """A rare class's output is weaker on new images. These factors make up for that, as far as the class is rare."""
+    counts = np.bincount(labels, minlength=logits.shape[1])
+    own = np.bincount(labels, logits[np.arange(len(labels)), labels], len(counts)) / np.maximum(counts, 1)
+    ratios = np.clip(np.average(own, weights=counts) / np.maximum(own, 1e-6), 1, 2)
+    return np.where(counts > 0, ratios ** (1 - counts / counts.max()), 1).astype(np.float32)
+
+
 def _lower_bound(scores: np.ndarray, keep: float) -> float:
     """The conformal threshold, or the lowest score if they are too few for one."""
     return metrics.conformal_threshold(scores, keep) if len(scores) >= metrics.images_needed(keep) else scores.min()
@@ -190,10 +198,19 @@ def fit(
             np.searchsorted(reference, s * _known_mass(m)) / len(reference) for m, s in zip(masses, scales, strict=True)
         ]
 
-    params = problem.params(np.zeros_like(held_out), masses[-1], ranks[-1])
-    logits, score = _apply(params, problem.x)
-    for held, mass, rank in zip(splits, masses, ranks, strict=False):
-        logits[held], score[held] = _apply(problem.params(held, mass, rank), problem.x[held])
+    *by_fold, params = map(problem.params, (*splits, np.zeros_like(held_out)), masses, ranks)
+
+    def cross_validated() -> tuple[np.ndarray, np.ndarray]:
+        logits, score = _apply(params, problem.x)
+        for held, without in zip(splits, by_fold, strict=True):
+            logits[held], score[held] = _apply(without, problem.x[held])
+        return logits, score
+
+    gains = _gains(cross_validated()[0][held_out], labels[held_out])
+    for each in (params, *by_fold):
+        each["to_logits"] *= gains
+        each["to_known"] *= gains
+    logits, score = cross_validated()
 
     factor = _inverse_temperature(logits[held_out], labels[held_out])
     threshold = _lower_bound(score[held_out], keep)
