@@ -1,6 +1,5 @@
 import itertools
 import json
-import os
 import shutil
 import signal
 import struct
@@ -134,9 +133,10 @@ def test_running_a_finished_run_again_changes_nothing(toy, copied, capsys):
 @pytest.mark.parametrize("damage", ["cut", "changed"])
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(toy, trained, copied, capsys, damage):
     (copied / "results.json").unlink()
-    largest = max((copied / "checkpoints/40/variables").rglob("d/*"), key=os.path.getsize)
-    content, middle = largest.read_bytes(), largest.stat().st_size // 2
-    largest.write_bytes(content[:middle] + (b"" if damage == "cut" else bytes(64) + content[middle + 64 :]))
+    # Which of these hold arrays depends on timing. Arrays come first in a file, and what follows may never be read.
+    for path in (copied / "checkpoints/40/variables").glob("ocdbt.process_0/d/*"):
+        content = path.read_bytes()
+        path.write_bytes(content[:100] + (b"" if damage == "cut" else bytes(64) + content[164:]))
     assert upr.train(toys.config(toy), copied)["resumed_from"] == 20
     assert "step 40 is damaged" in capsys.readouterr().err
     np.testing.assert_array_equal(toys.weights(copied), toys.weights(trained))
