@@ -1,10 +1,12 @@
 import json
 import os
+import re
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 
 import upr
 from tests import toys
@@ -45,6 +47,20 @@ def test_a_transformer_with_the_kernel_head_exports_in_both_forms(vit, toy, tmp_
     assert_matches(classifier, tmp_path / "model.onnx", [(28, 28), (20, 70)])
     found = jax.export.deserialize(bytearray((tmp_path / "model.jax").read_bytes())).call(images)
     np.testing.assert_allclose(found["score"], [row.score for row in classifier.predict(images)], atol=0.02)
+
+
+def test_the_manuals_program_gives_the_confidences_of_predict(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    paths, classifier = [f"{index}.jpg" for index in range(6)], upr.load(STORED / "run")
+    for path, image in zip(paths, toys.noise(6, 5, (13, 17)), strict=True):
+        Image.fromarray(image).resize((333, 250), Image.Resampling.NEAREST).save(path)
+    classifier.export("model.onnx")
+    monkeypatch.setattr("sys.argv", ["program", *paths])
+    exec(re.search(r"```python\n(.*?)```", (STORED.parents[2] / "docs/export.md").read_text(), re.DOTALL)[1], {})
+    _, labels, confidences = zip(*map(str.split, capsys.readouterr().out.splitlines()), strict=True)
+    rows = classifier.predict(paths)
+    assert list(labels) == [row.label for row in rows]
+    np.testing.assert_allclose(np.array(confidences, float), [row.confidence for row in rows], atol=2e-3)
 
 
 def test_a_primitive_without_a_translation_is_named():

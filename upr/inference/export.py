@@ -65,7 +65,7 @@ def _classifier(trained: TrainedRun) -> Callable[[jax.Array], dict[str, jax.Arra
 
 def _about(trained: TrainedRun) -> dict[str, Any]:
     labels, threshold = [*trained.run.class_names, NONE_OF_THE_ABOVE], trained.threshold
-    return {"format": FORMAT, "labels": labels, "threshold": threshold and threshold.value}
+    return {"format": FORMAT, "labels": labels, "threshold": threshold and threshold.value, "size": trained.data.size}
 
 
 def as_jax(trained: TrainedRun) -> bytes:
