@@ -74,6 +74,15 @@ def test_near_copies_stay_in_one_fold_so_the_error_and_the_threshold_are_true():
     assert kept(found, cluster(0, 300, random, 3)) > 0.85
 
 
+def test_densely_sampled_classes_are_not_taken_for_copies_of_one_picture():
+    """Twelve arcs of a circle. Within each, every picture is very near the next."""
+    arcs = np.arange(1200) // 100
+    angles = 2 * np.pi * (arcs + 0.8 * np.random.default_rng(0).random(1200)) / 12
+    x = np.column_stack([np.cos(angles), np.sin(angles)])
+    first = graph.copy_groups(x, 0.002)
+    assert np.abs(angles - angles[first]).max() < 0.09 and 36 <= len(np.unique(first)) < 100
+
+
 def test_a_rare_class_is_recalled_and_kept():
     random = np.random.default_rng(0)
     fits = [fit.fit(images(random, [15, 300, 300], spread=1.6), 3, keep=0.95) for _ in range(4)]

@@ -40,12 +40,20 @@ def usual_distance(x: np.ndarray, labels: np.ndarray) -> float:
 
 
 def copy_groups(x: np.ndarray, distance: float) -> np.ndarray:
-    """For each point, the first of those that a chain of steps no longer than `distance` joins it to."""
+    """For each point, the first of its group: points that steps of `distance` join, within twice that of the first.
+
+    Without that bound, a chain of such steps would run through a whole class of many simple pictures.
+    """
     close = nearest(x, _COPY_NEIGHBOURS)
     close.data = 1 - close.data <= distance + 1e-5
     close.eliminate_zeros()
-    _, groups = scipy.sparse.csgraph.connected_components(close, directed=False)
-    return np.unique(groups, return_index=True)[1][groups]
+    _, chains = scipy.sparse.csgraph.connected_components(close, directed=False)
+    first, order = np.arange(len(x)), np.argsort(chains, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(chains[order])) + 1):
+        while len(rows) > 1:
+            is_near = np.append(True, 1 - x[rows[1:]] @ x[rows[0]] <= 2 * distance + 1e-5)
+            first[rows[is_near]], rows = rows[0], rows[~is_near]
+    return first
 
 
 class Diffusion:
