@@ -17,7 +17,7 @@ from upr.runs import folder as run_folder
 STORED = Path(__file__).parent / "stored"
 
 
-@pytest.mark.parametrize("release", ["0.1", "0.2", "0.2/frozen", "0.2/fine_tuned", "0.2/paper"])
+@pytest.mark.parametrize("release", ["0.1", "0.2", "0.2/frozen", "0.2/fine_tuned", "0.2/paper", "0.3/kernel"])
 def test_a_stored_run_predicts_what_it_did_and_resumes(release, tmp_path, monkeypatch):
     monkeypatch.chdir(STORED / "0.2")  # Where the pretrained weights are.
     folder = shutil.copytree(STORED / release / "run", tmp_path / "run")
@@ -32,8 +32,10 @@ def test_a_stored_run_predicts_what_it_did_and_resumes(release, tmp_path, monkey
     config.data.rules = upr.Config().data.rules  # As in the command that trained it.
     assert upr.train(config, folder) == stored and toys.snapshot(folder) == before
 
-    assert upr.load(folder).trained.config.prescription.p == pytest.approx(stored["p"])
     assert upr.load(folder).evaluate()["test_error"] == pytest.approx(stored["test_error"])
+    if config.model.has_kernel_head:  # It is solved for, so there is nothing to resume.
+        return
+    assert upr.load(folder).trained.config.prescription.p == pytest.approx(stored["p"])
 
     used, weights = run_folder.read(folder).used, toys.weights(folder)
     (folder / "results.json").unlink()
