@@ -83,6 +83,13 @@ def test_densely_sampled_classes_are_not_taken_for_copies_of_one_picture():
     assert np.abs(angles - angles[first]).max() < 0.09 and 36 <= len(np.unique(first)) < 100
 
 
+def test_many_features_that_point_almost_one_way_can_be_fitted():
+    random, labels = np.random.default_rng(0), np.arange(1500) % 3
+    x = (3 * np.eye(10)[labels] + random.normal(size=(1500, 10))) @ random.normal(size=(10, 384))
+    found = fit.fit(fit.Images(x + 30 * random.normal(size=384), labels, labels >= 0), 3, keep=0.95)
+    assert np.mean(found.logits.argmax(axis=1) == labels) > 0.9
+
+
 def test_a_rare_class_is_recalled_and_kept():
     random = np.random.default_rng(0)
     fits = [fit.fit(images(random, [15, 300, 300], spread=1.6), 3, keep=0.95) for _ in range(4)]

@@ -19,7 +19,8 @@ class Ridge:
         self.penalty = self.kernel(landmarks) + _JITTER * np.eye(len(landmarks))
 
     def kernel(self, x: np.ndarray) -> np.ndarray:
-        return kernel((x @ self.landmarks.T).astype(np.float64), self._sharpness, np.exp)
+        """In float64 throughout: float32's rounding of the cosines is larger than the jitter."""
+        return kernel(x.astype(np.float64) @ self.landmarks.T, self._sharpness, np.exp)
 
     def _blocks(self, x: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         for start in range(0, len(x), _ROWS):
