@@ -21,7 +21,7 @@ from upr.kernel import fit, graph, questions
 from upr.models import kernel_head
 from upr.training import state
 
-DRAWS = range(8)  # Settings were chosen on draws 100 to 105.
+DRAWS = range(8)  # Settings were chosen on draws 100 to 107.
 DEFAULT = "dinov2_small"
 POOLS = {"mixed": ("known", "pooled", "random"), "narrow": ("known", "pooled"), "clean": ("pooled", "random"), "no": ()}
 Model = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, float]]  # Features to classes, scores and a threshold.
