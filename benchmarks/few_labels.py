@@ -12,12 +12,12 @@ from sklearn.metrics import roc_auc_score
 
 import upr
 from benchmarks import harness
-from upr import distributed, recipe, runtime
+from upr import distributed, metrics, recipe, runtime
 from upr.data import labels, opening
 from upr.data.images import Frame
 from upr.data.readers import arrays
 from upr.forward import Forward
-from upr.kernel import fit, graph, questions
+from upr.kernel import fit, questions
 from upr.models import kernel_head
 from upr.training import state
 
@@ -84,9 +84,9 @@ def _rival(x: np.ndarray, draw: Draw, answers: int = 0) -> Model:
     """Logistic regression on unit features, and the cosine to the nearest labeled photo. Its answers are random."""
     asked = np.random.default_rng(0).permutation(draw.pool)[:answers]
     rows = np.append(draw.labeled, asked[draw.truth[asked] < draw.k])
-    bank = graph.unit(x[rows])
+    bank = metrics.unit(x[rows])
     head = LogisticRegression(C=100, max_iter=2000).fit(bank, draw.truth[rows])
-    return lambda z: (head.predict(graph.unit(z)), (graph.unit(z) @ bank.T).max(axis=1), np.nan)
+    return lambda z: (head.predict(metrics.unit(z)), (metrics.unit(z) @ bank.T).max(axis=1), np.nan)
 
 
 def _fitted(images: fit.Images, k: int) -> Any:
@@ -95,7 +95,7 @@ def _fitted(images: fit.Images, k: int) -> Any:
 
 def _model(found: fit.Fit) -> Model:
     def apply(z: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-        logits, score = kernel_head.apply(found.params, graph.unit(z), np)
+        logits, score = kernel_head.apply(found.params, metrics.unit(z), np)
         return logits.argmax(axis=1), score, found.threshold
 
     return apply
@@ -198,7 +198,7 @@ def _wrong_labels(flags: Any) -> None:
         images = _images(x, given, x[:0])
         ours, _ = questions.suspects(images, _fitted(images, draw.k))
         probabilities = cross_val_predict(
-            LogisticRegression(C=100, max_iter=2000), graph.unit(x), given, method="predict_proba"
+            LogisticRegression(C=100, max_iter=2000), metrics.unit(x), given, method="predict_proba"
         )
         theirs = np.argsort(get_label_quality_scores(given, probabilities))
         found.append([100 * np.isin(wrong, order[: len(given) // 10]).mean() for order in (ours, theirs)])

@@ -10,8 +10,7 @@ import numpy as np
 
 import upr
 from benchmarks import harness, photos
-from upr import cache
-from upr.kernel import graph
+from upr import cache, metrics
 from upr.models import kernel_head
 
 
@@ -20,7 +19,7 @@ class Comparison:
         """The percentage of upr's labels that its head also gives to timm's features."""
         classifier = upr.load(folder / "run")
         head, threshold = classifier.trained.forward.variables["params"]["head"], classifier.threshold
-        logits, score = kernel_head.apply(head, graph.unit(np.load(folder / "theirs.npy")), np)
+        logits, score = kernel_head.apply(head, metrics.unit(np.load(folder / "theirs.npy")), np)
         best = np.array(classifier.class_names)[np.argmax(logits, axis=1)]
         theirs = np.where(threshold is None or threshold.keeps(score), best, "none_of_the_above")
         with (folder / "ours.csv").open() as file:

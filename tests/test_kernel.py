@@ -25,7 +25,7 @@ def images(random, counts, pool=(), **options):
 
 
 def kept(found, x):
-    return np.mean(kernel_head.apply(found.params, graph.unit(x), np)[1] >= found.threshold)
+    return np.mean(kernel_head.apply(found.params, metrics.unit(x), np)[1] >= found.threshold)
 
 
 @settings(max_examples=10)
@@ -33,7 +33,7 @@ def kept(found, x):
 def test_ridge_is_the_textbook_solution_and_a_part_can_be_taken_away(seed, count):
     random = np.random.default_rng(seed)
     x, weights, targets = (
-        graph.unit(random.normal(size=(count, 20))),
+        metrics.unit(random.normal(size=(count, 20))),
         random.uniform(1, 9, count),
         random.random((count, 2)),
     )
@@ -94,7 +94,9 @@ def test_a_rare_class_is_recalled_and_kept():
     random = np.random.default_rng(0)
     fits = [fit.fit(images(random, [15, 300, 300], spread=1.6), 3, keep=0.95) for _ in range(4)]
     rare = cluster(0, 300, random, 1.6)
-    recalls = [np.mean(kernel_head.apply(found.params, graph.unit(rare), np)[0].argmax(axis=1) == 0) for found in fits]
+    recalls = [
+        np.mean(kernel_head.apply(found.params, metrics.unit(rare), np)[0].argmax(axis=1) == 0) for found in fits
+    ]
     assert np.mean(recalls) > 0.8 and np.mean([kept(found, rare) for found in fits]) > 0.85
 
 

@@ -161,7 +161,8 @@ def _finished(
         return None
     has_threshold = Threshold.read(folder, steps) is not None
     unknown = earlier.fingerprints.get("unknown")
-    is_stale = unknown != run.fingerprints.get("unknown") or ("auroc" in results) != bool(data.unknown)
+    added_or_removed = ("auroc" in results) != bool(data.unknown)
+    is_stale = unknown != run.fingerprints.get("unknown") or added_or_removed
     is_stale |= has_threshold and "known_kept" not in results
     if is_stale or needs_weights:
         last, _ = checkpoints.newest(folder, ["variables"]) or (0, None)
@@ -173,7 +174,7 @@ def _finished(
     if is_stale:
         measured = _test_results(restore(folder, mesh, trust_code=True), data)
         # Release 0.2 had no fingerprint of the unknown images: if they give the same figures, nothing is written.
-        if unknown or ("auroc" in results) != bool(data.unknown) or _differ(results, measured):
+        if unknown or added_or_removed or _differ(results, measured):
             results = {name: value for name, value in results.items() if name not in _OF_UNKNOWN} | measured
             results["gap"] = results["test_error"] - results["train_error"]
             with _locked(folder):

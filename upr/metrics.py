@@ -78,3 +78,8 @@ def errors(labels: np.ndarray, best: np.ndarray, kept: np.ndarray | None, class_
         "balanced_error": float(np.mean([row["error"] for row in by_class])),  # type: ignore[arg-type]
         "by_class": by_class,
     }
+
+
+def unit(features: np.ndarray) -> np.ndarray:
+    """Rows of length 1 in float32, so that their products are cosines."""
+    return (features / np.maximum(np.linalg.norm(features, axis=1, keepdims=True), 1e-12)).astype(np.float32)

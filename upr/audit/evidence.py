@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from upr import augment, trees
+from upr import augment, metrics, trees
 from upr.audit import share
 from upr.audit.pilots import Pilots
 from upr.data import identity, labels
@@ -52,13 +52,9 @@ def _shuffled(pool: Source) -> np.ndarray:
 def _by_neighbours(features: np.ndarray, bank: np.ndarray, labeled_as: Predictions) -> Predictions:
     """Scores by the cosine to the nearest labeled images, which unlike a confidence falls far from all data."""
     mean = bank.mean(axis=0)
-    cosines = _unit(features - mean) @ _unit(bank - mean).T
+    cosines = metrics.unit(features - mean) @ metrics.unit(bank - mean).T
     count = int(np.clip(len(bank) // 100, 1, _NEIGHBOURS))
     return labeled_as._replace(scores={METHOD: np.partition(cosines, -count, axis=1)[:, -count:].mean(axis=1)})
-
-
-def _unit(x: np.ndarray) -> np.ndarray:
-    return x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-12)
 
 
 def _linear_probe(x: np.ndarray, y: np.ndarray, k: int) -> Callable[[np.ndarray], Predictions]:
@@ -68,7 +64,7 @@ def _linear_probe(x: np.ndarray, y: np.ndarray, k: int) -> Callable[[np.ndarray]
     mean = x.mean(axis=0)
 
     def normalised(x: np.ndarray) -> np.ndarray:
-        return _LENGTH * _unit(x - mean)
+        return _LENGTH * metrics.unit(x - mean)
 
     probe = LogisticRegression(max_iter=1000).fit(normalised(x), y) if len(np.unique(y)) > 1 else None
 

@@ -168,7 +168,7 @@ def fit(
     images: Images, num_classes: int, *, keep: float, sort_pool: bool = True, most_landmarks: int = 4096
 ) -> Fit | None:
     """Unless `sort_pool`, the whole pool is taught as none of the above. None if no class has two distinct images."""
-    x, k = graph.unit(images.features), num_classes
+    x, k = metrics.unit(images.features), num_classes
     is_known = (images.labels >= 0) & (images.labels < k)
     # A labeled image comes first, so that it stands for its copies in the pool.
     order = np.argsort(~images.sampled + 2 * (images.labels == UNLABELED), kind="stable")

@@ -9,10 +9,6 @@ _COPY_NEIGHBOURS = 16
 _MOST_PAIRED = 200
 
 
-def unit(features: np.ndarray) -> np.ndarray:
-    return (features / np.maximum(np.linalg.norm(features, axis=1, keepdims=True), 1e-12)).astype(np.float32)
-
-
 def nearest(x: np.ndarray, count: int) -> scipy.sparse.csr_array:
     """[N, N]: in each row, the cosines to that point's `count` nearest others."""
     count, step = min(count, len(x) - 1), max(1, _BLOCK // len(x))

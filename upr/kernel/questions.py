@@ -4,7 +4,7 @@ import numpy as np
 import scipy.linalg
 import scipy.special
 
-from upr.kernel import graph
+from upr import metrics
 from upr.kernel.fit import FOREIGN_RANK, UNLABELED, Fit, Images
 from upr.models.kernel_head import SHARPNESS, kernel
 
@@ -42,7 +42,7 @@ def most_informative(images: Images, fit: Fit, count: int, *, skipped: np.ndarra
     rows, doubt = rows[most], doubt[most].astype(np.float32)
     given = np.flatnonzero((images.labels != UNLABELED) & distinct)
     given = given[np.argsort(images.sampled[given], kind="stable")]  # Answers first.
-    x, labeled = graph.unit(images.features[rows]), graph.unit(images.features[given[:_MOST_GIVEN]])
+    x, labeled = metrics.unit(images.features[rows]), metrics.unit(images.features[given[:_MOST_GIVEN]])
 
     def similarities(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return kernel(a @ b.T, SHARPNESS, np.exp).astype(np.float32)
