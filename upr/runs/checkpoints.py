@@ -41,6 +41,7 @@ def _ignore_stragglers() -> None:
     """Orbax raises the first array's failure. Its threads and TensorStore's go on reporting the others' after that."""
     logging.getLogger("absl").addFilter(lambda record: "_SignalingThread" not in str(record.msg))
     logging.getLogger("asyncio").addFilter(lambda record: "RESOURCE_EXHAUSTED" not in str(record.exc_info))
+    logging.getLogger("asyncio").addFilter(lambda record: "/orbax/" not in str(record.msg))  # Where a task is defined.
     report = sys.unraisablehook
     sys.unraisablehook = lambda event: None if str(event.exc_value) == "Event loop is closed" else report(event)
 
