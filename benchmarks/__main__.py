@@ -15,6 +15,8 @@ SUITES = (
     "fast_paths",
     "streaming",
     "predict",
+    "scores",
+    "parity",
     "theory",
     "audit",
     "cameras",
@@ -33,6 +35,7 @@ flags.DEFINE_list("sets", [], "for few_labels: folders of class folders, with 15
 flags.DEFINE_string("random", "", "for few_labels: a folder of 400 unrelated pictures")
 flags.DEFINE_string("labeled", "", "for predict: class folders to train on, in place of made ones")
 flags.DEFINE_string("unlabeled", "", "for predict: a folder of folders of photos, in place of made ones")
+flags.DEFINE_string("peers", "", "for parity: a folder with clones of outlier-exposure, OpenOOD and energy_ood")
 flags.DEFINE_integer("photos", 4000, "for streaming and predict: how many JPEGs to make")
 
 

@@ -12,6 +12,7 @@ CASES = [
     *(Case("convnet17", width, side=64, classes=1000) for width in (1, 1 / 8)),
     *(Case("convnet9", width) for width in (1, 1 / 8)),
     Case("fastnet", 0.5, batch=128),
+    *(Case(name, 1, batch=128) for name in ("wrn40_2", "resnet18_cifar")),
 ]
 _TURN = {"train": 0.4, "infer": 1.2}  # Seconds. Inference must fill every thread with several batches.
 _STOCK = {"eager": (False, False), "compile": (True, False)}

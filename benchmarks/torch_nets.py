@@ -1,5 +1,7 @@
 """upr's networks in PyTorch, as a careful user would write them."""
 
+from typing import Any
+
 import torch
 from torch import nn
 
@@ -57,9 +59,62 @@ class FastNet(nn.Module):
         return self.head(self.body(self.whiten(x)))
 
 
+def _conv(inputs: int, outputs: int, taps: int, stride: int = 1) -> nn.Module:
+    return nn.Conv2d(inputs, outputs, taps, stride, taps // 2, bias=False)
+
+
+class _Sum(nn.Module):
+    def __init__(self, branch: list[nn.Module], shortcut: list[nn.Module]) -> None:
+        super().__init__()
+        self.branch, self.shortcut = nn.Sequential(*branch), nn.Sequential(*shortcut)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.branch(x) + self.shortcut(x)
+
+
+def _pooled(layers: list[nn.Module], features: int, outputs: int) -> nn.Module:
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(features, outputs))
+
+
+def _resnet18(width: float, outputs: int) -> nn.Module:
+    inputs = round(64 * width)
+    layers = [_conv(3, inputs, 3), nn.BatchNorm2d(inputs), nn.ReLU(inplace=True)]
+    for index in range(8):
+        channels = round((64 << index // 2) * width)
+        stride = channels // inputs
+        branch = [_conv(inputs, channels, 3, stride), nn.BatchNorm2d(channels), nn.ReLU(inplace=True)]
+        branch += [_conv(channels, channels, 3), nn.BatchNorm2d(channels)]
+        shortcut = [_conv(inputs, channels, 1, stride), nn.BatchNorm2d(channels)] if stride > 1 else []
+        layers += [_Sum(branch, shortcut), nn.ReLU(inplace=True)]
+        inputs = channels
+    return _pooled(layers, inputs, outputs)
+
+
+def _wide_resnet(width: float, outputs: int) -> nn.Module:
+    inputs = round(16 * width)
+    layers = [_conv(3, inputs, 3)]
+    for index in range(18):
+        channels, stride = round((32 << index // 6) * width), 2 if index in (6, 12) else 1
+        before: list[nn.Module] = [nn.BatchNorm2d(inputs), nn.ReLU(inplace=True)]
+        branch = [_conv(inputs, channels, 3, stride), nn.BatchNorm2d(channels), nn.ReLU(inplace=True)]
+        branch += [nn.Dropout(0.3), _conv(channels, channels, 3)]
+        if inputs == channels:
+            layers.append(_Sum(before + branch, []))
+        else:
+            layers += [*before, _Sum(branch, [_conv(inputs, channels, 1, stride)])]
+        inputs = channels
+    return _pooled([*layers, nn.BatchNorm2d(inputs), nn.ReLU(inplace=True)], inputs, outputs)
+
+
 def build(name: str, width: float, outputs: int, side: int) -> nn.Module:
-    net = FastNet(width, outputs) if name == "fastnet" else _paper_net(name, width, outputs, side)
-    return net.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    others: dict[str, Any] = {"fastnet": FastNet, "resnet18_cifar": _resnet18, "wrn40_2": _wide_resnet}
+    net = others[name](width, outputs) if name in others else _paper_net(name, width, outputs, side)
+    return net.to(memory_format=torch.channels_last)
+
+
+def backbone(net: Any) -> nn.Module:
+    """Without the last layer."""
+    return nn.Sequential(net.whiten, net.body) if isinstance(net, FastNet) else net[:-1]
 
 
 def device() -> str:

@@ -71,7 +71,7 @@ def test_unknown_sets_are_scored_and_the_pools_kind_is_marked(calibrated, toy, t
     noise, black = calibrated.evaluate(unknown=others)["unknown"]
     assert (noise["pools_kind"], black["pools_kind"]) == (True, False)
     assert noise["auroc"] == noise["by_score"]["method"]["auroc"] > 95 and noise["rejected"] > 90
-    assert set(noise["by_score"]) == {"method", "max_probability", "energy"}
+    assert set(noise["by_score"]) == {"method", *upr.scores.SHIPPED}
 
 
 def test_the_threshold_is_stored_keeps_known_images_and_rejects_others(calibrated):

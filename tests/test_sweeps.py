@@ -149,6 +149,17 @@ def test_a_report_has_table_3s_shape_the_papers_figures_and_a_verdict(tmp_path):
     assert (row["difference"], row["difference_high"], row["papers_test_error"]) == ("-2.0", "-1.7516", "6.66")
 
 
+def test_imagenet_also_gets_the_top_5_row(trained, toy, tmp_path):
+    found = trials(rows={"ImageNet": {}}, columns=grid.methods("dustbin"), settings=toys.SETTINGS | toy)
+    records.write_index(tmp_path, "large", "steps", found)
+    assert toys.results(trained)["train_top5_error"] == 0  # It has three classes.
+    top_5 = {"train_top5_error": 3.0, "test_top5_error": 14.5}
+    files.write_json(tmp_path / found[0].folder / "results.json", toys.results(trained) | top_5)
+    (page,) = upr.report([tmp_path], tmp_path / "report")
+    assert "| ImageNet, top-5 | 3.00 | 14.50 | 11.50 |\n| ImageNet, top-5, the paper's | 2.83 | 13.35 | 10.52 |" in page
+    assert upr.report([tmp_path / "report/runs.csv"], tmp_path / "again") == [page]
+
+
 def test_names_stay_text_in_every_format_and_curves_are_drawn(tmp_path):
     name = r"=cmd|\input{x} & <b>50%_"
     found = [record(c, 0, 10 + p, row=name, point={"prescription.p": p}) for c in ("none", "$x$") for p in (0, 0.5)]

@@ -33,6 +33,7 @@ class Data:
     holdout: float = 0.15
     universum_limit: int = 0
     exclude: str = ""
+    exclude_classes: str = ""
     wordnet: str = "data/wordnet.is_a.txt"
     keep_descendants: bool = False
     resident_gib: float = 2.0
@@ -153,6 +154,7 @@ POOL_FIELDS = (
     "prescription.clean",
     "data.universum",
     "data.universum_limit",
+    "data.exclude_classes",
     *(f"cleaning.{field.name}" for field in dataclasses.fields(Cleaning)),
 )
 # These may be FILE.py:NAME.

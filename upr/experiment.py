@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from jax.sharding import Mesh
 
 from upr import console, distributed, files, recipe, runtime
@@ -25,7 +26,7 @@ from upr.inference.threshold import Threshold
 from upr.inference.trained import TrainedRun, restore
 from upr.kernel import run as kernel_run
 from upr.pool import cleaning
-from upr.runs import checkpoints
+from upr.runs import checkpoints, origin
 from upr.runs import folder as run_folder
 from upr.runs.describe import describe, load_data
 from upr.runs.folder import Run
@@ -54,8 +55,8 @@ def _can_calibrate(keep: float, data: Datasets) -> bool:
 
 
 def _test_results(trained: TrainedRun, data: Datasets) -> Results:
-    unknown = [data.unknown] if data.unknown else []
-    report = evaluation.evaluate(trained, data.test, unknown, test_views=trained.config.test_views)
+    unknown = [("unknown", data.unknown)] if data.unknown else []
+    report = evaluation.evaluate(trained, data.test, unknown, test_views=trained.config.test_views, scores={})
     results = {name: report[name] for name in _OF_TEST}
     for entry in report["unknown"]:
         results |= {
@@ -67,7 +68,8 @@ def _test_results(trained: TrainedRun, data: Datasets) -> Results:
 
 
 def _measure(trained: TrainedRun, data: Datasets, *, calibrate: bool) -> Results:
-    results = {"train_error": trained.forward.error(data.train)}
+    train, truth = trained.forward.predictions(data.train), labels.of(data.train)
+    results = {"train_error": train.error(truth), "train_top5_error": train.error(truth, top=5)}
     if data.validation:
         validation = trained.forward.predictions(data.validation)
         results["validation_error"] = validation.error(labels.of(data.validation))
@@ -118,7 +120,10 @@ def _fit_by_gradient(run: Run, data: Datasets, mesh: Mesh, folder: Path) -> Resu
             run_folder.write(folder, run)
             pseudo_labeled = start.data.labeled.select(slice(len(data.train), None))
             others = [source for source in (pseudo_labeled, start.data.universum) if source]
-            run_folder.write_seen(folder, identity.Seen.of(data.frame, data.train, others))
+            seen = identity.Seen.of(data.frame, data.train, others)
+            if data.seen_before is not None:
+                seen = seen._replace(hashes=np.union1d(seen.hashes, data.seen_before))
+            run_folder.write_seen(folder, seen)
             if (folder / run_folder.THRESHOLD).exists() and trainer.step < start.recipe.steps:
                 (folder / run_folder.THRESHOLD).replace(folder / run_folder.OLD_THRESHOLD)
             plots.draw_batch(folder / run_folder.BATCH, trainer, run.class_names)
@@ -247,6 +252,8 @@ def train(
     runtime.configure()
     folder, mesh = files.local_path(workdir), distributed.make_mesh(devices)
     config = recipe.checked(config, mesh.size)
+    if (first_run := origin.named_by(config.model.weights)) and first_run.resolve() == folder.resolve():
+        raise InputError(f"model.weights is this run's own folder, {folder}; give the new run another --workdir.")
     if earlier := run_folder.find_resumable(folder, config):  # Refuses a different run before the data is read.
         config.data.rules = earlier.config.data.rules
     config.data = datasets.settled(config.data)

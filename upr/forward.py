@@ -20,11 +20,24 @@ from upr.data.source import Source, prefetched, spans
 from upr.models.network import Network
 from upr.objectives import Output
 from upr.pixels import Normalization, Pixels
+from upr.scores import Head, Score
 
 METHOD = "method"  # The name of the objective's own score.
-FittedScores = Mapping[str, jax.tree_util.Partial]  # From an output with k logits to [N].
+OWN = "own"  # Of the score that `calibrate` put in its place, if it did.
 Errors = dict[int, str]  # Why images could not be read, by their position in the source.
 _BATCHES_AT_ONCE = 4  # Each holds its activations in memory.
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class FittedScore:
+    """A score, with what its `fit` returned."""
+
+    score: Score = dataclasses.field(metadata={"static": True})
+    fitted: Any = None
+
+
+FittedScores = Mapping[str, FittedScore]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +47,7 @@ class Predictor:
     Attributes:
         method_score: the objective's score, from all logits.
         frozen: the backbone never changes, so an image's features are computed once.
+        has_score_output: the last output is the kernel head's score, and no logit.
         reusable: it has only upr's own code. Users' code may read a global that has changed since it was compiled.
     """
 
@@ -43,6 +57,7 @@ class Predictor:
     normalization: Normalization
     method_score: Callable[[jax.Array], jax.Array]
     frozen: bool = False
+    has_score_output: bool = False
     reusable: bool = True
 
     def output(self, variables: Any, images: Pixels, view: FixedView) -> Output:
@@ -59,6 +74,10 @@ class Predictor:
     def head_output(self, variables: Any, features: Any) -> Output:
         return self._apply(self.network.clone(backbone=None), variables, features)
 
+    def head(self, variables: Any) -> Head:
+        count = self.num_classes if self.has_score_output else None
+        return lambda features: self.head_output(variables, features).logits[:, :count]
+
     @staticmethod
     def _apply(network: Network, variables: Any, inputs: jax.Array) -> Any:
         # An accelerator would otherwise round the operands, and a score would depend on the machine.
@@ -68,10 +87,17 @@ class Predictor:
     def known_classes(self, output: Output) -> Output:
         return output._replace(logits=output.logits[:, : self.num_classes])
 
-    def probabilities_and_scores(self, output: Output, scores: FittedScores) -> tuple[jax.Array, dict[str, jax.Array]]:
+    def probabilities_and_scores(
+        self, variables: Any, output: Output, scores: FittedScores
+    ) -> tuple[jax.Array, dict[str, jax.Array]]:
         known = self.known_classes(output)
+
+        def values(each: FittedScore) -> jax.Array:
+            options = {"head": self.head(variables)} if each.score.uses_head else {}
+            return jnp.nan_to_num(each.score.score(each.fitted, known, **options))
+
         with jax.default_matmul_precision("highest"):
-            others = {name: jnp.nan_to_num(score(known)) for name, score in scores.items()}
+            others = {name: values(each) for name, each in scores.items()}
         return jax.nn.softmax(known.logits), {METHOD: self.method_score(output.logits), **others}
 
 
@@ -97,7 +123,8 @@ class Predictions(NamedTuple):
 
     @property
     def score(self) -> np.ndarray:
-        return self.scores[METHOD]
+        """The one that the threshold is on."""
+        return self.scores[OWN if OWN in self.scores else METHOD]
 
     def error(self, labels: np.ndarray, *, top: int = 1) -> float:
         """In percent."""
@@ -165,6 +192,10 @@ class Forward:
                 yield result
                 bar.update(len(rows))
 
+    def scored(self, output: Output, scores: FittedScores) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The probabilities of the k classes, and the method's score beside `scores`."""
+        return jax.device_get(self._probabilities_and_scores(self.variables, output, dict(scores)))
+
     def stream(
         self, source: Source, scores: FittedScores | None = None, *, test_views: int = 1, strict: bool = True
     ) -> Iterator[tuple[Predictions, Errors]]:
@@ -172,11 +203,12 @@ class Forward:
         by_zoom = augment.TEST_VIEWS[test_views]
 
         def average(zoomed: list[Pixels]) -> Predictions:
-            results = [
-                jax.device_get(self._probabilities_and_scores(self._of_view(images, view), dict(scores or {})))
+            outputs = (
+                self._of_view(images, view)
                 for images, views in zip(zoomed, by_zoom.values(), strict=True)
                 for view in views
-            ]
+            )
+            results = [self.scored(output, scores or {}) for output in outputs]
             return Predictions.of(*jax.tree.map(lambda *values: np.mean(values, axis=0), *results))
 
         return self._map(average, source, by_zoom, strict=strict)

@@ -53,15 +53,27 @@ def smoothing(class_logits: jax.Array, labels: jax.Array) -> jax.Array:
     return jnp.where(labels < k, _pick(class_logits, jnp.minimum(labels, k - 1)) - class_logits.mean(axis=-1), 0.0)
 
 
+def best_log_odds(logits: jax.Array, *, num_classes: int) -> jax.Array:
+    """Of the best among the first `num_classes` outputs, against all other outputs."""
+    classes = logits[..., :num_classes]
+    others = jnp.arange(logits.shape[-1]) != classes.argmax(axis=-1)[..., None]
+    return classes.max(axis=-1) - jax.nn.logsumexp(logits, axis=-1, where=others)
+
+
 def max_probability(logits: jax.Array) -> jax.Array:
     """The log-odds of the best class, which ranks like its probability but does not round to 1."""
-    others = jnp.arange(logits.shape[-1]) != logits.argmax(axis=-1)[..., None]
-    return logits.max(axis=-1) - jax.nn.logsumexp(logits, axis=-1, where=others)
+    return best_log_odds(logits, num_classes=logits.shape[-1])
 
 
 def energy(logits: jax.Array) -> jax.Array:
     """Minus the free energy: the log of the partition function."""
     return jax.nn.logsumexp(logits, axis=-1)
+
+
+def energy_margin(logits: jax.Array, labels: jax.Array, *, m_in: float, m_out: float) -> jax.Array:
+    """Liu et al. (2020): a squared hinge that holds the free energy below `m_in`, and for label k above `m_out`."""
+    free_energy = -energy(logits)
+    return jax.nn.relu(jnp.where(labels < logits.shape[-1], free_energy - m_in, m_out - free_energy)) ** 2
 
 
 @dataclasses.dataclass(frozen=True)

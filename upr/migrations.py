@@ -57,7 +57,10 @@ _STEPS: dict[str, list[Callable[[Stored, Path], Stored]]] = {
     "cleaning": [lambda arrays, folder: arrays | {"undecided": False}],
     "prepared": [_prepared_1_to_2],
     "sweep": [_sweep_1_to_2],
-    "runs.csv": [lambda row, folder: row | {"p": ""}],
+    "runs.csv": [
+        lambda row, folder: row | {"p": ""},
+        lambda row, folder: row | dict.fromkeys(("train_top5_error", "test_top5_error", "top5_gap"), ""),
+    ],
 }
 
 

@@ -79,5 +79,33 @@ def named(method: str, task: Task) -> Objective:
     return prescribed(make(task.tau), task)
 
 
-# Users' own, by name. Each takes a `Task`, and `prescription.options` as keywords.
-OBJECTIVES: dict[str, Callable[..., Objective]] = {}
+def _by_kind(loss: jax.Array, batch: Batch) -> jax.Array:
+    """Rescaled so that their mean is the labeled images' mean loss plus the universum's, whatever p is."""
+    return loss / jnp.where(batch.universum, batch.universum_fraction, 1 - batch.universum_fraction)
+
+
+def outlier_exposure(task: Task, *, weight: float = 0.5) -> Objective:
+    """Hendrycks, Mazeika and Dietterich (2019): `uniform`, in which `weight` and not p is the universum's weight."""
+    uniform = named("uniform", task)
+
+    def loss_fn(outputs: dict[str, Output], batch: Batch, step: jax.Array) -> tuple[jax.Array, dict[str, jax.Array]]:
+        loss, metrics = uniform.loss_fn(outputs, batch, step)
+        return _by_kind(jnp.where(batch.universum, weight * loss, loss), batch), metrics
+
+    return Objective(loss_fn)
+
+
+def energy_margin(task: Task, *, weight: float = 0.1, m_in: float = -25.0, m_out: float = -7.0) -> Objective:
+    """Liu et al. (2020): the labeled images' usual loss, and `weight` times `losses.energy_margin` for both kinds."""
+    labeled = outlier_exposure(task, weight=0.0)
+
+    def loss_fn(outputs: dict[str, Output], batch: Batch, step: jax.Array) -> tuple[jax.Array, dict[str, jax.Array]]:
+        loss, metrics = labeled.loss_fn(outputs, batch, step)
+        margin = losses.energy_margin(outputs["main"].logits, batch.labels, m_in=m_in, m_out=m_out)
+        return loss + weight * _by_kind(margin, batch), metrics
+
+    return Objective(loss_fn, score=losses.energy)
+
+
+# By name, and open to users' own. Each takes a `Task`, and `prescription.options` as keywords.
+OBJECTIVES: dict[str, Callable[..., Objective]] = {"outlier_exposure": outlier_exposure, "energy_margin": energy_margin}

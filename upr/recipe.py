@@ -26,7 +26,7 @@ class Recipe:
     """To derive one run from another, use `dataclasses.replace`, or the methods below.
 
     Attributes:
-        weights: where the pretrained weights are, if not at the architecture's own address.
+        weights: a finished run to start from, or the pretrained weights if they are not at their usual address.
         dtype: the precision of the backbone in training.
         p: the probability that a slot holds a universum image.
         reusable: it has only upr's own code, so another run may share its compiled step.
@@ -125,6 +125,8 @@ def _objective(config: Config, num_classes: int) -> Objective:
             raise InputError(f"prescription.method is {method}, which has no options; empty prescription.options.")
         return objectives.named(method, task)
     make = user_code.lookup("prescription.method", method, {**losses.PRESCRIPTIONS, **objectives.OBJECTIVES})
+    if _is_own(make) and not all(type(value) in (int, float) for value in options.values()):
+        raise InputError(f"prescription.options is {options}; give {method} numbers.")
     objective = _call("prescription", make, task, **options)
     if not isinstance(objective, Objective):
         raise InputError(f"{method} returned a {type(objective).__name__}; return a upr.objectives.Objective.")
@@ -186,6 +188,7 @@ def _predictor(
         normalization=normalization,
         method_score=score,
         frozen=model.frozen,
+        has_score_output=model.has_kernel_head,
         reusable=_is_own(architecture.backbone, architecture.head, objective.score) and not model.options,
     )
 
@@ -232,8 +235,8 @@ def checked(config: Config, num_devices: int = 1) -> Config:
     architecture = recipe.architecture
     if config.data.size < architecture.min_size:
         raise InputError(f"data.size is {config.data.size}; {model.name} needs {architecture.min_size} or more.")
-    if (model.frozen or model.weights) and not architecture.pretrained:
-        raise InputError(f"{model.name} has no pretrained weights; set model.frozen=false and empty model.weights.")
+    if model.frozen and not architecture.pretrained:
+        raise InputError(f"{model.name} has no pretrained weights; set model.frozen=false.")
     if model.has_kernel_head and config.prescription.method not in ("none", "dustbin"):
         raise InputError(f"The kernel head has no {config.prescription.method} loss; set model.head=linear to use it.")
     if model.frozen and recipe.objective.views:

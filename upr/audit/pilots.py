@@ -5,19 +5,17 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 import scipy.special
 from jax.sharding import Mesh
 
-from upr import losses
 from upr.augment import Op
 from upr.data.feeds import TrainingSet
 from upr.data.source import Source
-from upr.forward import METHOD, Forward, Predictions
-from upr.objectives import Output
+from upr.forward import METHOD, FittedScore, Forward, Predictions
 from upr.recipe import Recipe
 from upr.runs import checkpoints
+from upr.scores import SCORES
 from upr.training import loop, state
 from upr.training.log import Log
 from upr.training.trainer import Trainer
@@ -53,7 +51,7 @@ class Pilots:
 
     def predictions(self, pilot: Forward, source: Source) -> Predictions:
         """The score is the log-probability of the best class among all outputs, the dustbin included."""
-        scores = {"among_classes": jax.tree_util.Partial(_max_probability)}
+        scores = {"among_classes": FittedScore(SCORES["max_probability"])}
         found = pilot.predictions(source, scores, test_views=1 if self.recipe.view.flip == "none" else 2)
         log_odds = np.array([found.score, found.scores["among_classes"]], float)
         return found._replace(scores={METHOD: scipy.special.log_expit(log_odds).sum(axis=0)})
@@ -70,10 +68,6 @@ class Pilots:
             head = found["params"]["head"]
             found["params"]["head"] = {key: value.take(columns, axis=-1, mode="clip") for key, value in head.items()}
         return found
-
-
-def _max_probability(output: Output) -> jax.Array:
-    return losses.max_probability(output.logits)
 
 
 def discard(folder: Path) -> None:

@@ -34,6 +34,7 @@ class Datasets:
     universum: Source | None = None
     unknown: Source | None = None
     answered: Source | None = None  # Pictures that `data.answers` adds, with labels in 0..k.
+    seen_before: np.ndarray | None = None  # The hashes of the images that the first weights were trained on.
 
     def parts(self, *names: str) -> dict[str, Source]:
         """Those of the named parts that there are."""
@@ -114,6 +115,17 @@ def _without_listed(pool: Source, path: Path) -> Source:
     )
 
 
+def _without_classes(pool: Source, names: Sequence[str]) -> Source:
+    if pool.labels is None or not set(names) <= set(pool.class_names):
+        missing = min(set(names) - set(pool.class_names), default=names[0])
+        raise InputError(f"{pool.spec} has no class {missing!r}; change data.exclude_classes, or empty it.")
+    kept = np.flatnonzero(~np.isin(pool.labels, [pool.class_names.index(name) for name in names]))
+    if not len(kept):
+        raise InputError(f"data.exclude_classes names every class of {pool.spec}; leave some in.")
+    console.say(f"Left out the {len(pool) - len(kept):,} pool images of the classes in data.exclude_classes.")
+    return pool.select(kept)
+
+
 def _steady_sample(pool: Source, count: int) -> Source:
     """Files are chosen by their own names, so that a few new ones change little of the sample."""
     if not isinstance(pool.reader, folders.FileReader):
@@ -127,6 +139,8 @@ def universum(pool: Source, data: Data, class_names: tuple[str, ...]) -> Source:
     """The pool after its filters, without labels."""
     if data.exclude:
         pool = _without_listed(pool, Path(data.exclude).expanduser())
+    if data.exclude_classes:
+        pool = _without_classes(pool, [name.strip() for name in data.exclude_classes.split(",")])
     pool = wordnet.filtered(pool, class_names, Path(data.wordnet).expanduser(), descendants=not data.keep_descendants)
     if 0 < data.universum_limit < len(pool):
         console.say(f"Using {data.universum_limit:,} of the pool's {len(pool):,} images (data.universum_limit).")

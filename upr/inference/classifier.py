@@ -14,11 +14,13 @@ from upr.data import labels, opening
 from upr.data.images import Frame
 from upr.data.labels import NONE_OF_THE_ABOVE
 from upr.data.source import Source
-from upr.inference import evaluation, export, inputs
+from upr.forward import METHOD, OWN
+from upr.inference import evaluation, export, inputs, scoring
 from upr.inference.threshold import Threshold
 from upr.inference.trained import TrainedRun, restore
 from upr.objectives import Output
 from upr.runs import folder as run_folder
+from upr.scores import SHIPPED
 
 EVALUATION_PLOT = "evaluation.png"  # The command's default, in the run's folder.
 PathLike = str | os.PathLike[str]
@@ -34,6 +36,10 @@ class Prediction:
     confidence: float | None = None  # The probability of `best_class` among the known classes.
     error: str = ""
     score: float | None = None  # Higher means more like the known classes. The threshold is on this.
+
+
+def _listed(given: Sequence[PathLike] | PathLike) -> Sequence[PathLike]:
+    return [given] if isinstance(given, str | os.PathLike) else given
 
 
 class Located(NamedTuple):
@@ -74,7 +80,7 @@ class Classifier:
                 yield Prediction(source.name, error=source.why)
                 continue
             positions = iter(range(len(source)))
-            for found, errors in self.trained.forward.stream(source, strict=False):
+            for found, errors in self.trained.forward.stream(source, self.trained.own_score, strict=False):
                 for best, confidence, score, position in zip(
                     found.best, found.confidence, found.score, positions, strict=False
                 ):
@@ -102,6 +108,8 @@ class Classifier:
         data: PathLike | None = None,
         unknown: Sequence[PathLike] | PathLike = (),
         *,
+        near: Sequence[PathLike] | PathLike = (),
+        far: Sequence[PathLike] | PathLike = (),
         views: int | None = None,
         scores: Sequence[str] = (),
         figures: PathLike | None = None,
@@ -109,35 +117,51 @@ class Classifier:
     ) -> dict[str, Any]:
         """Errors on `data` (the run's test set by default), and rejection of each `unknown` source; in percent.
 
-        `scores` are measured beside the usual three. `figures` is a file for the confusion matrix and the histograms.
+        `near` and `far` are unknown sources too, whose figures are also averaged by group, as in OpenOOD.
+        Every shipped score is measured; or, if `scores` names some, those beside method, max_probability and energy.
+        `figures` is a file for the confusion matrix and the histograms.
         """
         trained = self.trained
         views = trained.config.test_views if views is None else views
         config.choose("The number of views", views, augment.TEST_VIEWS)
-        specs = [unknown] if isinstance(unknown, str | os.PathLike) else unknown
+        groups = {"unknown": _listed(unknown), "near": _listed(near), "far": _listed(far)}
+        specs = [spec for group in groups.values() for spec in group]
         plot = files.local_path(figures) if figures else None
         if plot:
             plots.check_format(plot)
             is_default = plot == trained.folder / EVALUATION_PLOT
             given = [os.fspath(spec) for spec in (data, *specs) if spec]
             trained.guard(plot, "evaluation plot", overwrite=overwrite or is_default, inputs=given)
-        others = [trained.unseen(opening.open_source(spec)) for spec in specs]
+        chosen = scoring.named(["max_probability", "energy", *scores]) if scores else None
+        others = [(name, trained.unseen(opening.open_source(spec))) for name, group in groups.items() for spec in group]
         test = trained.test_set(os.fspath(data) if data else None)
-        scores = ("max_probability", "energy", *scores)
-        return evaluation.evaluate(trained, test, others, test_views=views, scores=scores, plot=plot)
+        return evaluation.evaluate(trained, test, others, test_views=views, scores=chosen, plot=plot)
 
-    def calibrate(self, data: inputs.Input | Iterable[inputs.Input], *, keep: float = 0.95) -> Threshold:
-        """Sets and stores the threshold, from images of the known classes that the run never trained on."""
-        trained, scores = self.trained, []
+    def calibrate(
+        self, data: inputs.Input | Iterable[inputs.Input], *, keep: float = 0.95, score: str | None = None
+    ) -> Threshold:
+        """Sets and stores the threshold, from images of the known classes that the run never trained on.
+
+        `score` is a shipped score, or method, to predict and export with from now on. By default it stays as it is.
+        """
+        trained, sources = self.trained, []
+        name = score or (trained.threshold.score if trained.threshold else METHOD)
+        config.choose("The score", name, (METHOD, *SHIPPED))
         for source in inputs.readable(data, self._frame):
             labels.check_known(source, self.class_names)
-            scores.append(trained.forward.predictions(trained.unseen(source)).score)
-        Threshold.check(keep, sum(map(len, scores)), "the data")
-        threshold = Threshold.fit(np.concatenate(scores), keep, trained.step)
+            sources.append(trained.unseen(source))
+        Threshold.check(keep, sum(map(len, sources)), "the data")
+        own = trained.own_score if not score else {}
+        if score and score != METHOD:
+            own = {OWN: scoring.fitted(scoring.named([name]), trained.forward, trained.training_set)[name]}
+        values = np.concatenate([trained.forward.predictions(source, own).score for source in sources])
+        threshold = Threshold.fit(values, keep, trained.step, name)
         with files.locked(trained.folder):
+            if own:
+                scoring.write(trained.folder, name, own[OWN])
             threshold.write(trained.folder)
             if results := run_folder.finished(trained.folder, trained.step):  # These two were of the old threshold.
-                kept = {name: results[name] for name in results if name not in ("known_kept", "unknown_rejected")}
+                kept = {key: results[key] for key in results if key not in ("known_kept", "unknown_rejected")}
                 files.write_json(trained.folder / run_folder.RESULTS, kept)
         self.trained = dataclasses.replace(trained, threshold=threshold)
         return threshold

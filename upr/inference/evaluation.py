@@ -1,17 +1,21 @@
 """The one evaluation: errors on known images, and how well each score rejects out-of-distribution ones."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from upr import console, metrics, outputs, plots
 from upr.data import labels, specs
 from upr.data.source import Source
-from upr.forward import METHOD, Predictions
+from upr.errors import InputError
+from upr.forward import METHOD, OWN, FittedScore, FittedScores, Predictions
+from upr.inference import scoring
 from upr.inference.trained import TrainedRun
+from upr.scores import SHIPPED, Score
 
 _SPLIT_WORDS = re.compile(r"(?<![a-z])(train|training|test|val|valid|validation|unlabeled|images)(?![a-z])|[\W_]")
 _MOST_NAMES = 30
@@ -60,25 +64,51 @@ def _draw(
             right.hist(scores, edges, density=True, alpha=0.5, label=label)
         if trained.threshold:
             right.axvline(trained.threshold.value, color="k", linestyle="--", label="threshold")
-        right.set(title="The method's score", xlabel="higher is more like a known class", yticks=[])
+        right.set(title="The model's score", xlabel="higher is more like a known class", yticks=[])
         right.legend()
+
+
+def _all_scores(trained: TrainedRun, *, has_test: bool) -> FittedScores:
+    """Every shipped score that this run can still give."""
+    scores = scoring.named(SHIPPED)
+    if not has_test:
+        console.say("Scores of features need test images, so they are left out; give some with --data.")
+        scores = {name: score for name, score in scores.items() if score.needs_only_logits}
+    try:
+        return scoring.fitted(scores, trained.forward, trained.training_set)
+    except InputError as error:
+        console.say(f"Scores that are fitted to the training images are left out. {error}")
+        return {name: FittedScore(score) for name, score in scores.items() if not score.fit}
+
+
+def _means_by_group(entries: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Each source counts the same, as in OpenOOD."""
+    groups = {name: [entry["by_score"] for entry in entries if entry["group"] == name] for name in ("near", "far")}
+    return {name: jax.tree.map(lambda *values: float(np.mean(values)), *of) for name, of in groups.items() if of}
 
 
 def evaluate(
     trained: TrainedRun,
     test: Source | None,
-    unknown: Sequence[Source],
+    unknown: Sequence[tuple[str, Source]],
     *,
     test_views: int,
-    scores: Sequence[str] = (),
+    scores: Mapping[str, Score] | None,
     plot: Path | None = None,
 ) -> dict[str, Any]:
     """docs/runs.md describes the result. Without `test`, cross-validation stands in for it.
 
-    Rejection is decided on one view, as `predict` does.
+    `unknown` has each source's group: near, far or unknown. `scores` are all shipped ones if None. Rejection is decided
+    on one view, as `predict` does, and every image goes through the network once for all scores.
     """
     forward, threshold = trained.forward, trained.threshold
-    fitted = trained.fitted_scores(scores) if unknown else {}
+    if not unknown:
+        compared: FittedScores = {}
+    elif scores is None:
+        compared = _all_scores(trained, has_test=bool(test))
+    else:
+        compared = scoring.fitted(scores, forward, trained.training_set)
+    fitted = {**compared, **trained.own_score}
     if test:
         known, truth = forward.predictions(test, fitted), labels.of(test)
     else:
@@ -91,23 +121,28 @@ def evaluate(
         for views, each in by_views.items()
     }
     kept = threshold.keeps(known.score) if threshold else None
-    others = {source.spec: forward.predictions(source, fitted) for source in unknown}
+    own = threshold.score if threshold else METHOD
+    others = {source.spec: forward.predictions(source, fitted) for _, source in unknown}
 
-    def rejection(source: Source) -> dict[str, Any]:
+    def rejection(group: str, source: Source) -> dict[str, Any]:
         theirs = others[source.spec]
         by_score = {
             name: metrics.rejection(known.scores[name], correct, theirs.scores[name]) for name in (METHOD, *fitted)
         }
+        if OWN in by_score:
+            by_score[own] = by_score.pop(OWN)
         return {
             "source": source.spec,
+            "group": group,
             "images": len(source),
             "images_left_out": source.left_out,
             "pools_kind": is_pools_kind(trained, source),
-            **by_score[METHOD],
+            **by_score[own],
             "rejected": threshold and 100 - threshold.percent_kept(theirs.score),
             "by_score": by_score,
         }
 
+    entries = [rejection(*each) for each in unknown]
     if plot:
         _draw(plot, trained, truth, known, others)
     return {
@@ -122,5 +157,7 @@ def evaluate(
         "by_views": errors,
         "calibration_error": metrics.calibration_error(known.confidence, correct),
         "known_kept": threshold and threshold.percent_kept(known.score),
-        "unknown": [rejection(source) for source in unknown],
+        "score": own,
+        "unknown": entries,
+        "groups": _means_by_group(entries),
     }

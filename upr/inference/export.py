@@ -11,7 +11,7 @@ import numpy as np
 
 from upr.data.images import Frame
 from upr.data.labels import NONE_OF_THE_ABOVE
-from upr.forward import METHOD
+from upr.forward import METHOD, OWN
 from upr.inference.trained import TrainedRun
 
 FORMAT = 1
@@ -51,12 +51,12 @@ def _classifier(trained: TrainedRun) -> Callable[[jax.Array], dict[str, jax.Arra
     """Of one uint8 image [H, W, 3], so that a backbone never meets a batch size that is symbolic."""
     threshold, predictor = trained.threshold, trained.forward.predictor
     predictor = dataclasses.replace(predictor, network=predictor.network.with_backbone(native=True, dtype=jnp.float32))
-    variables = jax.device_get(trained.forward.variables)
+    variables, own_score = jax.device_get((trained.forward.variables, trained.own_score))
 
     def classify(image: jax.Array) -> dict[str, jax.Array]:
         output = predictor.of_images(variables, _fit(image, predictor.frame)[None])
-        probabilities, scores = predictor.probabilities_and_scores(output, {})
-        best, score = probabilities[0].argmax(), scores[METHOD][0]
+        probabilities, scores = predictor.probabilities_and_scores(variables, output, own_score)
+        best, score = probabilities[0].argmax(), scores[OWN if own_score else METHOD][0]
         label = jnp.where(threshold.keeps(score), best, predictor.num_classes) if threshold else best
         return {"label": label, "best_class": best, "confidence": probabilities[0].max(), "score": score}
 
@@ -65,7 +65,8 @@ def _classifier(trained: TrainedRun) -> Callable[[jax.Array], dict[str, jax.Arra
 
 def _about(trained: TrainedRun) -> dict[str, Any]:
     labels, threshold = [*trained.run.class_names, NONE_OF_THE_ABOVE], trained.threshold
-    return {"format": FORMAT, "labels": labels, "threshold": threshold and threshold.value, "size": trained.data.size}
+    about = {"format": FORMAT, "labels": labels, "threshold": threshold and threshold.value, "size": trained.data.size}
+    return about | {"score": threshold.score if threshold else METHOD}
 
 
 def as_jax(trained: TrainedRun) -> bytes:

@@ -39,9 +39,13 @@ class Graph:
         return self.constants[-1].name
 
     def op(self, kind: str, *inputs: Value, **attributes: Any) -> str:
-        output = f"value{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, [self.name(each) for each in inputs], [output], **attributes))
-        return output
+        return self.ops(1, kind, *inputs, **attributes)[0]
+
+    def ops(self, count: int, kind: str, *inputs: Value, **attributes: Any) -> list[str]:
+        """A node with `count` outputs."""
+        outputs = [f"value{len(self.nodes)}_{index}" for index in range(count)]
+        self.nodes.append(helper.make_node(kind, [self.name(each) for each in inputs], outputs, **attributes))
+        return outputs
 
     def cast(self, x: Value, dtype: Any) -> str:
         return self.op("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
@@ -84,6 +88,8 @@ class Graph:
         if name in _REDUCTIONS:
             axes = _ints(settings["axes"])
             return [self.op(_REDUCTIONS[name], *arguments, axes, keepdims=0, noop_with_empty_axes=1)]
+        if name == "top_k":
+            return self.ops(2, "TopK", *arguments, _ints([settings["k"]]), axis=settings.get("axis", -1))
         if name not in _RULES:
             raise _unsupported(name)
         return [_RULES[name](self, equation, *arguments)]

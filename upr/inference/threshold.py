@@ -9,7 +9,9 @@ import numpy as np
 
 from upr import files, metrics
 from upr.errors import InputError
+from upr.forward import METHOD
 from upr.runs.folder import OLD_THRESHOLD, THRESHOLD
+from upr.scores import SHIPPED
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Threshold:
     keep: float
     images: int
     step: int
+    score: str = METHOD  # The name of the score that it is on.
 
     def keeps(self, scores: Any) -> Any:
         return scores >= self.value
@@ -38,8 +41,8 @@ class Threshold:
             )
 
     @classmethod
-    def fit(cls, scores: np.ndarray, keep: float, step: int) -> "Threshold":
-        return cls(metrics.conformal_threshold(scores, keep), keep, len(scores), step)
+    def fit(cls, scores: np.ndarray, keep: float, step: int, score: str = METHOD) -> "Threshold":
+        return cls(metrics.conformal_threshold(scores, keep), keep, len(scores), step, score)
 
     def write(self, folder: Path) -> None:
         """The one that it replaces is kept beside it."""
@@ -53,4 +56,6 @@ class Threshold:
         path = folder / THRESHOLD
         with files.stored(path):
             threshold = cls(**files.read_json(path)) if path.exists() else None
+            if threshold and threshold.score not in (METHOD, *SHIPPED):
+                raise ValueError(f"there is no score {threshold.score}")
         return threshold if threshold and threshold.step == step else None

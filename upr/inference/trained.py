@@ -6,26 +6,23 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from upr import cache, console, files, outputs, recipe, user_code
+from upr import cache, console, files, outputs, recipe
 from upr.config import Config, Data
-from upr.data import datasets, labels, specs
+from upr.data import datasets, specs
 from upr.data.identity import Seen
 from upr.data.source import Source
 from upr.errors import InputError
-from upr.forward import FittedScores, Forward, Predictions
+from upr.forward import METHOD, OWN, FittedScores, Forward, Predictions
+from upr.inference import scoring
 from upr.inference.threshold import Threshold
 from upr.objectives import Output
 from upr.runs import checkpoints
 from upr.runs import folder as run_folder
 from upr.runs.describe import load_data
-from upr.scores import SCORES, Score
 from upr.training import state
-
-_FIT_IMAGES = 50_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,12 +64,11 @@ class TrainedRun:
 
     def cross_validated(self, scores: FittedScores) -> tuple[Predictions, np.ndarray]:
         """What the kernel head made of each labeled image when it was fitted without it, and their labels."""
-        if any(score.args[0] is not None for score in scores.values()):
-            raise InputError("A score that is fitted needs test images, and this run has none; give some with --data.")
+        if not all(each.score.needs_only_logits for each in scores.values()):
+            raise InputError("A score of features needs test images, and this run has none; give some with --data.")
         with files.stored(self.folder / run_folder.HELD_OUT):
             logits, given = np.split(np.load(self.folder / run_folder.HELD_OUT), [-1], axis=1)
-        found = jax.jit(self.forward.predictor.probabilities_and_scores)(Output(logits, None), dict(scores))
-        return Predictions.of(*jax.device_get(found)), given[:, 0].astype(int)
+        return Predictions.of(*self.forward.scored(Output(logits, None), scores)), given[:, 0].astype(int)
 
     def guard(self, path: Path, kind: str, *, overwrite: bool, inputs: Sequence[str] = (), **options: Any) -> None:
         """`outputs.guard`, which also keeps the run's own files and data, and the sources `inputs`."""
@@ -84,19 +80,11 @@ class TrainedRun:
             raise InputError(f"Writing {path} would replace an input or a part of the run; give another name.")
         outputs.guard(path, kind, overwrite=overwrite, **options)
 
-    def fitted_scores(self, names: Sequence[str]) -> FittedScores:
-        """A score that has a `fit` gets the labeled training images, so those must still be in place."""
-        scores = {name: user_code.lookup("The score", name, SCORES) for name in names}
-        for name, score in scores.items():
-            if not isinstance(score, Score):
-                raise InputError(f"{name} is a {type(score).__name__}; give a upr.scores.Score.")
-        if any(score.fit for score in scores.values()):
-            images = self.training_set().sample(_FIT_IMAGES)
-            reference = jax.device_put((self.forward.outputs(images), labels.of(images)))
-        return {
-            name.rpartition(":")[2]: jax.tree_util.Partial(score.score, score.fit and score.fit(*reference))
-            for name, score in scores.items()
-        }
+    @functools.cached_property
+    def own_score(self) -> FittedScores:
+        """The score that the threshold is on, as `Forward` takes it. It is empty for the method's."""
+        name = self.threshold.score if self.threshold else METHOD
+        return {} if name == METHOD else {OWN: scoring.read(self.folder, name)}
 
 
 def restore(folder: Path, mesh: Mesh, *, trust_code: bool) -> TrainedRun:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from upr.models import fastnet, network, paper, resnet, vit
+from upr.models import cifar_resnets, fastnet, network, paper, resnet, vit
 from upr.models.pretrained import Pretrained
 
 
@@ -61,6 +61,8 @@ ARCHITECTURES: dict[str, Architecture] = {
         fixed=("whiten",),
         init_from_data=fastnet.whiten,
     ),
+    "wrn40_2": Architecture(cifar_resnets.WideResNet, cifar_resnets.head, shipped=True),
+    "resnet18_cifar": Architecture(cifar_resnets.ResNet18, cifar_resnets.head, shipped=True),
     "resnet18": _pretrained(resnet.ResNet18, resnet.RESNET18, backbone_lr_scale=1 / 30),
     "resnet50": _pretrained(resnet.ResNet50, resnet.RESNET50, backbone_lr_scale=1 / 30),
     "dinov2_small": _pretrained(vit.DinoV2Small, vit.DINOV2_SMALL, backbone_lr_scale=1 / 300, rounds_safely=True),

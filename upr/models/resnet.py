@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from upr.models.layers import ConvNet
+from upr.models.layers import HE_NORMAL, ConvNet
 from upr.models.pretrained import Pretrained
 
 _UNUSED = ("fc.", "num_batches_tracked")
@@ -23,18 +23,46 @@ def _stem_pool(x: jax.Array) -> jax.Array:
     return functools.reduce(jnp.maximum, windows)
 
 
-class ResNet(ConvNet):
-    """Batch norm keeps its pretrained statistics: the batches of fine-tuning are too small to estimate new ones."""
+class Residual(ConvNet):
+    """The layers that residual networks share."""
+
+    kernel_init: ClassVar[nn.initializers.Initializer] = staticmethod(HE_NORMAL)
+
+    @nn.nowrap
+    def padded_conv(self, x: jax.Array, channels: int, kernel_size: int, stride: int, name: str) -> jax.Array:
+        padding = (kernel_size // 2,) * 2
+        return self.conv(
+            channels, kernel_size, stride=stride, padding=padding, kernel_init=self.kernel_init, name=name
+        )(x)
+
+    @nn.nowrap
+    def norm(self, x: jax.Array, name: str, *, train: bool) -> jax.Array:
+        norm = nn.BatchNorm(use_running_average=not train, momentum=0.9, dtype=x.dtype, name=name)
+        return self.over_channels(norm, x) if train else norm(x)
+
+
+class ResNet(Residual):
+    """If `pretrained`, batch norm keeps its statistics: fine-tuning's batches are too small to estimate new ones."""
 
     blocks: ClassVar[tuple[int, ...]]
     bottleneck: ClassVar[bool]
+    pretrained: ClassVar[bool] = True
+
+    @nn.nowrap
+    def unit(
+        self, x: jax.Array, channels: int, kernel_size: int, stride: int, conv: str, norm: str, *, train: bool
+    ) -> jax.Array:
+        return self.norm(
+            self.padded_conv(x, channels, kernel_size, stride, conv), norm, train=train and not self.pretrained
+        )
+
+    @nn.nowrap
+    def stem(self, x: jax.Array, *, train: bool) -> jax.Array:
+        return _stem_pool(nn.relu(self.unit(x, self.channels(64), 7, 2, "conv1", "bn1", train=train)))
 
     @nn.compact
     def __call__(self, x: jax.Array, *, train: bool) -> jax.Array:
-        def unit(x: jax.Array, channels: int, kernel_size: int, stride: int, conv: str, norm: str) -> jax.Array:
-            pad = kernel_size // 2
-            x = self.conv(channels, kernel_size, stride=stride, padding=(pad, pad), name=conv)(x)
-            return nn.BatchNorm(use_running_average=True, dtype=x.dtype, name=norm)(x)
+        unit = functools.partial(self.unit, train=train)
 
         def block(x: jax.Array, inner: int, stride: int, name: str) -> jax.Array:
             if self.bottleneck:
@@ -48,7 +76,7 @@ class ResNet(ConvNet):
                 x = unit(x, y.shape[-1], 1, stride, f"{name}.downsample.0", f"{name}.downsample.1")
             return nn.relu(x + y)
 
-        x = _stem_pool(nn.relu(unit(x, self.channels(64), 7, 2, "conv1", "bn1")))
+        x = self.stem(x, train=train)
         for stage, count in enumerate(self.blocks):
             for index in range(count):
                 stride = 2 if stage > 0 and index == 0 else 1

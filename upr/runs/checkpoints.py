@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import functools
+import hashlib
 import logging
 import os
 import sys
@@ -107,7 +108,7 @@ def _reraise(error: OSError) -> None:
     raise error
 
 
-def _check_shapes(folder: Path, found: Items, wanted: Items) -> None:
+def check_shapes(folder: Path, found: Items, wanted: Items) -> None:
     def described(items: Items) -> dict[str, str]:
         leaves = jax.tree.leaves_with_path(items)
         return {
@@ -134,11 +135,17 @@ def newest(folder: Path, names: list[str]) -> tuple[int, Items] | None:
     return None
 
 
+def fingerprint(folder: Path, step: int) -> str:
+    """Equal for checkpoints of the same weights."""
+    checksums = files.read_json(folder / CHECKPOINTS / str(step) / "checksums" / "metadata")
+    return hashlib.sha256(repr(checksums["variables"]).encode()).hexdigest()
+
+
 def restore_variables(folder: Path, shapes: Any) -> tuple[int, Any] | None:
     if not (found := newest(folder, ["variables"])):
         return None
     step, items = found
-    _check_shapes(folder, items, {"variables": shapes})
+    check_shapes(folder, items, {"variables": shapes})
     return step, items["variables"]
 
 
@@ -146,7 +153,7 @@ def resume(folder: Path, shapes: Items) -> Items | None:
     """What to go on from, or None for a new start. Newer checkpoints are damaged, and are moved out of the way."""
     step, items = newest(folder, list(shapes)) or (0, None)
     if items:
-        _check_shapes(folder, items, shapes)
+        check_shapes(folder, items, shapes)
     damaged = [newer for newer in saved_steps(folder) if newer > step] if distributed.is_leader() else []
     for newer in damaged:
         (folder / DAMAGED).mkdir(exist_ok=True)

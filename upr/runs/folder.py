@@ -27,6 +27,7 @@ ANSWERS = "answers.csv"
 PREVIOUS = "previous_models"
 SKETCHES = "trained_sketches.npy"
 OLD_THRESHOLD = "threshold_before.json"
+FITTED_SCORES = "fitted_scores"
 CHECKPOINTS = "checkpoints"
 DAMAGED = "damaged_checkpoints"
 CODE = "run_code"
@@ -38,14 +39,14 @@ DECISIONS = "cleaning.npz"
 DECISIONS_LIST = "cleaning.csv"
 FILES = (
     RUN, RESULTS, THRESHOLD, TRAINED, CHECKPOINTS, DAMAGED, CODE, LOG, TENSORBOARD, CURVES, BATCH, DECISIONS,
-    DECISIONS_LIST, SKETCHES, OLD_THRESHOLD, HELD_OUT,
+    DECISIONS_LIST, SKETCHES, OLD_THRESHOLD, HELD_OUT, FITTED_SCORES,
 )  # fmt: skip
 
 _PATHS = ("data.answers", "data.exclude", "data.wordnet", "model.weights")
 # These may change when a run resumes. Data and weights may move, since they are compared by content.
 _FREE = (
-    *SOURCES, *_PATHS, "data.resident_gib", "data.cache_gib", "note", "compare", "train.checkpoint_every",
-    "train.evaluate_every", "train.log_every", "train.steps_per_call",
+    *SOURCES, *_PATHS, "data.exclude_classes", "data.resident_gib", "data.cache_gib", "note", "compare",
+    "train.checkpoint_every", "train.evaluate_every", "train.log_every", "train.steps_per_call",
 )  # fmt: skip
 
 
@@ -181,7 +182,7 @@ def check_same_data(folder: Path, old: Run, new: Run) -> None:
     if old.fingerprints.get("answers") != new.fingerprints.get("answers"):
         raise _different(folder, "it had other answers")
     if old.fingerprints.get("weights") not in (None, new.fingerprints.get("weights")):  # Release 0.1 stored none.
-        raise _different(folder, "it began from other pretrained weights")
+        raise _different(folder, "it began from other weights")
     if old.class_names != new.class_names:
         raise _different(folder, "its classes had other names")
 

@@ -9,6 +9,7 @@ TABLE_3 = {
     "STL-10 Tiny": ((0.00, 31.16), (0.62, 30.15), (0.00, 27.96), (0.11, 30.38)),
     "ImageNet": ((10.19, 34.39), (13.84, 34.61), (13.80, 33.67), (13.43, 34.69)),
 }
+TOP_5 = {"ImageNet": ((1.62, 13.68), (3.02, 13.70), (2.83, 13.35), (2.74, 13.84))}
 
 
 def figures(row: str, method: str) -> dict[str, float]:
@@ -16,4 +17,8 @@ def figures(row: str, method: str) -> dict[str, float]:
     if row not in TABLE_3 or method not in METHODS:
         return {}
     train, test = TABLE_3[row][METHODS.index(method)]
-    return {"train_error": train, "test_error": test, "gap": test - train}
+    found = {"train_error": train, "test_error": test, "gap": test - train}
+    if row in TOP_5:
+        train, test = TOP_5[row][METHODS.index(method)]
+        found |= {"train_top5_error": train, "test_top5_error": test, "top5_gap": test - train}
+    return found

@@ -21,7 +21,10 @@ EQUAL = {
     "steps": "Runs with a pool take no more steps for it, so they see fewer labeled images.",
     "labeled": "Runs with a pool take more steps, so that they see as many labeled images.",
 }
-FIGURES = ("train_error", "test_error", "gap", "validation_error", "auroc", "in_class_share", "step", "seconds", "p")
+FIGURES = (
+    "train_error", "test_error", "gap", "validation_error", "auroc", "in_class_share", "step", "seconds", "p",
+    "train_top5_error", "test_top5_error", "top5_gap",
+)  # fmt: skip
 _LABELS = ("format", "sweep", "equal", "row", "column", "grid", "tuned", "seed")
 
 
@@ -81,6 +84,8 @@ def _figures(folder: Path, trial: dict[str, Any]) -> dict[str, float]:
     results = run_folder.finished(folder / trial["folder"], trial["steps"]) or {}
     if results.get("resumed_from"):  # It timed only its last part.
         results["seconds"] = None
+    if "train_top5_error" in results:
+        results["top5_gap"] = results["test_top5_error"] - results["train_top5_error"]
     if "in_class_share" not in results:  # Only cleaning makes it differ from the sweep's own.
         results["p"] = None
     return {name: round(results[name], 4) for name in FIGURES if results.get(name) is not None}

@@ -14,6 +14,7 @@ from upr.studies.tables import Table
 
 RUNS = "runs.csv"
 _TABLE_3 = {"train_error": "train", "test_error": "test", "gap": "gap"}
+_TOP_5 = ("train_top5_error", "test_top5_error", "top5_gap")
 _EXTRAS = {
     "auroc": ("AUROC", ".1f"),
     "in_class_share": ("in-class estimate", ".2f"),
@@ -45,11 +46,13 @@ def errors_table(lines: Sequence[Sequence[Cell]]) -> Table:
     rows = []
     for line in lines:
         cells, first = {cell.column: cell for cell in line}, line[0]
-        ours = (cells[column].mean(name) if column in cells else None for column in columns for name in _TABLE_3)
-        rows.append([_name(first) or "Ours", *map(_number, ours)])
-        theirs = [paper.figures(first.row, column).get(name) for column in columns for name in _TABLE_3]
-        if not first.grid and None not in theirs:
-            rows.append([f"{first.row}, the paper's", *map(_number, theirs)])
+        kinds = {"": _TABLE_3} | ({", top-5": _TOP_5} if first.row in paper.TOP_5 else {})
+        for kind, names in kinds.items():
+            ours = (cells[column].mean(name) if column in cells else None for column in columns for name in names)
+            rows.append([(_name(first) or "Ours") + kind, *map(_number, ours)])
+            theirs = [paper.figures(first.row, column).get(name) for column in columns for name in names]
+            if not first.grid and None not in theirs:
+                rows.append([f"{first.row}{kind}, the paper's", *map(_number, theirs)])
     return Table([("", ["%"]), *((column, list(_TABLE_3.values())) for column in columns)], rows)
 
 

@@ -18,6 +18,7 @@ from upr.errors import InputError
 from upr.forward import Predictor
 from upr.plan import Stream, key_for
 from upr.recipe import Recipe
+from upr.runs import origin
 
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
@@ -42,9 +43,12 @@ def variable_shapes(predictor: Predictor) -> Any:
 def initial_variables(recipe: Recipe, labeled: Source) -> Any:
     """The same on every host."""
     predictor, architecture = recipe.predictor, recipe.architecture
-    if architecture.pretrained:
+    first_run = origin.named_by(recipe.weights)
+    if architecture.pretrained and not first_run:
         return architecture.pretrained.load(recipe.weights, variable_shapes(predictor))
     variables = jax.jit(lambda seed: _init(predictor, seed))(np.uint32(recipe.seed))
+    if first_run:
+        return origin.variables(first_run, variables, predictor.num_classes)
     if architecture.init_from_data:
         size = predictor.frame.side
         images = (
