@@ -10,6 +10,8 @@ from absl import app, flags
 
 SUITES = (
     "steps",
+    "gpu",
+    "startup",
     "composer",
     "whole_run",
     "fast_paths",

@@ -86,7 +86,7 @@ def _compare(name: str, net: Any, train: Callable[[Any, upr.Config, Batches, Bat
     data = feeds.TrainingSet.of(Frame(32), known, pool)
     built = recipe.build(config, 10, feeds.measure_normalization(known, data.frame))
     trainer = Trainer(built, data, distributed.make_mesh(jax.devices()[:1]))
-    first = _as_torch(trainer.state.variables)
+    first = _as_torch(trainer.checkpoint()["variables"])
     net.load_state_dict(net.state_dict() | first)
 
     labeled, outliers, loss = [], [], 0.0
@@ -98,7 +98,7 @@ def _compare(name: str, net: Any, train: Callable[[Any, upr.Config, Batches, Bat
         loss = 0.8 * loss + 0.2 * float(trainer.advance(1)["loss"])  # As all three peers report it.
     their_loss = train(net, config, labeled, outliers)
 
-    last = _as_torch(trainer.state.variables)
+    last = _as_torch(trainer.checkpoint()["variables"])
     ours, theirs = (
         torch.cat([(after[key] - first[key]).ravel() for key, _ in net.named_parameters()])
         for after in (last, net.state_dict())

@@ -8,7 +8,6 @@ import pytest
 # Before JAX starts: four devices, and nothing read from or written to the user's own caches.
 _HOME = tempfile.mkdtemp(prefix="upr-tests-")
 os.environ.update(
-    JAX_PLATFORMS="cpu",
     JAX_NUM_CPU_DEVICES="4",
     XDG_CACHE_HOME=_HOME,
     TFDS_DATA_DIR=os.path.join(_HOME, "tfds"),
@@ -16,6 +15,28 @@ os.environ.update(
 )
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--accelerator", action="store_true", help="run on the GPU or TPU, and not on four CPU devices")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cpu: needs the CPU, or its four devices")
+    if not config.getoption("accelerator"):
+        os.environ["JAX_PLATFORMS"] = "cpu"
+        return
+    # Several processes share the device, and the tolerances are those of true float32.
+    os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", JAX_DEFAULT_MATMUL_PRECISION="highest")
+    from upr import runtime
+
+    if runtime.on_cpu():
+        raise pytest.UsageError("JAX sees no accelerator; install the cuda or tpu extra, or leave out --accelerator.")
+
+
+def pytest_runtest_setup(item):
+    if item.config.getoption("accelerator") and item.get_closest_marker("cpu"):
+        pytest.skip("It needs the CPU.")
 
 
 def pytest_unconfigure():

@@ -8,13 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from upr import runtime
-from upr.models import layers
+from upr.models import gpu, layers, pooling
 from upr.models.cpu import convolution as cpu_convolution
-from upr.models.cpu import pooling, winograd
+from upr.models.cpu import winograd
 from upr.models.cpu.convolution import DIRECT, Algorithm
+from upr.models.cpu.layout import pixels_first
 
 
-def relative_errors(shape, kernel_size, *, channels=(5, 4), algorithm=None, **options):
+def relative_errors(shape, kernel_size, *, channels=(5, 4), algorithm=None, ours=None, **options):
     """Of the output without and with a gradient, and of both gradients, against `lax.conv` in float32."""
     random = np.random.default_rng(0)
     x, kernel = random.normal(size=(3, *shape, channels[0])), random.normal(size=(kernel_size, kernel_size, *channels))
@@ -23,7 +24,7 @@ def relative_errors(shape, kernel_size, *, channels=(5, 4), algorithm=None, **op
         y, pull = jax.vjp(functools.partial(function, **options), x, kernel)
         return function(x, kernel, **options), y, *pull(jnp.cos(jnp.arange(y.size, dtype=jnp.float32)).reshape(y.shape))
 
-    ours = functools.partial(cpu_convolution.correlate, algorithm=algorithm)
+    ours = ours or functools.partial(cpu_convolution.correlate, algorithm=algorithm)
     found, expected = runtime.jit(lambda *a: (everything(ours, *a), everything(layers.native_correlate, *a)))(x, kernel)
     assert [a.shape for a in found] == [a.shape for a in expected]
     return [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(found, expected, strict=True)]
@@ -48,6 +49,11 @@ def test_the_direct_path_matches_lax_conv_however_it_folds_columns(channels):
     assert max(relative_errors((20, 21), 7, channels=channels, stride=2, padding=(3, 3))) < 2e-6
 
 
+@pytest.mark.parametrize(("shape", "kernel_size", "stride"), [((2, 2), 3, 1), ((2, 7), 3, 2), ((5, 6), 3, 1)])
+def test_the_gpus_path_matches_lax_conv_on_maps_smaller_and_larger_than_the_kernel(shape, kernel_size, stride):
+    assert max(relative_errors(shape, kernel_size, stride=stride, padding=(1, 1), ours=gpu.correlate)) < 2e-6
+
+
 def test_a_padded_pair_of_pixels_needs_nine_products():
     assert len(winograd.PADDED_PAIR.squared().kernel) == 9
     assert max(relative_errors((2, 2), 3, padding=(1, 1), algorithm=Algorithm(2))) < 1e-6
@@ -68,9 +74,10 @@ def test_image_transforms_of_short_windows_are_exact_in_bfloat16(tile, kernel_si
         np.testing.assert_array_equal(matrix.astype(jnp.bfloat16).astype(float), matrix)
 
 
-def test_max_pool_matches_reduce_window_even_on_ties():
+@pytest.mark.parametrize("pool", [functools.partial(pixels_first, pooling.max_pool), pooling.max_pool_batch_first])
+def test_max_pool_matches_reduce_window_even_on_ties(pool):
     x = jnp.asarray(np.random.default_rng(0).integers(0, 3, (2, 5, 6, 3)), jnp.float32)
-    found, pull = jax.vjp(pooling.max_pool, x)
+    found, pull = jax.vjp(pool, x)
     window = (1, 2, 2, 1)
     expected, reference = jax.vjp(lambda x: jax.lax.reduce_window(x, -np.inf, jax.lax.max, window, window, "VALID"), x)
     np.testing.assert_array_equal(found, expected)

@@ -80,6 +80,7 @@ def test_stock_batch_norm_and_dropout_give_the_same_weights_on_one_and_four_devi
     toys.assert_same_path(*(toys.advanced(own(toy), devices, [1] * 4) for devices in (1, 4)), tolerance=1e-4)
 
 
+@pytest.mark.cpu
 def test_a_modules_own_randomness_differs_by_device_and_its_collections_do_not(toy, tmp_path):
     (tmp_path / "net.py").write_text(
         "import flax.linen as nn, jax, jax.numpy as jnp\n"

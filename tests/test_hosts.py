@@ -15,6 +15,7 @@ import upr
 from tests import toys
 from upr.runs import folder as run_folder
 
+pytestmark = pytest.mark.cpu
 HOLDER = """
 import fcntl, socket, struct, sys
 socket.sethostname("localhost")

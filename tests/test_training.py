@@ -46,19 +46,45 @@ def test_a_run_learns_and_leaves_its_results_logs_and_pictures(trained):
     assert losses == pytest.approx({record["step"]: record["loss"] for record in log[:4]})
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize("changes", [{}, PAPER], ids=["batch norm and Muon", "dropout and SGD"])
 def test_one_and_four_devices_end_at_the_same_weights(toy, changes):
     config = toys.config(toy, **changes)
     assert_same_path(advanced(config, 1, [1] * 4), advanced(config, 4, [1] * 4))
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_the_accelerators_path_trains_as_the_cpus_does(toy, monkeypatch, precision):
+def test_the_gpus_path_trains_as_the_cpus_does(toy, monkeypatch, precision):
     config = toys.config(toy, train__precision=precision)
     expected = advanced(toys.config(toy), 4, [1] * 3)
     monkeypatch.setattr(runtime, "on_cpu", lambda: False)
+    monkeypatch.setattr(runtime, "on_gpu", lambda: True)
     monkeypatch.delattr(layers.cpu_convolution, "correlate")
     assert_same_path(expected, advanced(config, 4, [3]), 2e-3 if precision == "float32" else 0.25)
+
+
+@pytest.mark.cpu
+def test_a_gpu_keeps_kernels_in_cudnns_order_and_saves_them_in_flaxs(toy, trained, copied, monkeypatch):
+    shutil.rmtree(copied / "checkpoints/40")
+    (copied / "results.json").unlink()
+    monkeypatch.setattr(runtime, "on_cpu", lambda: False)
+    monkeypatch.setattr(runtime, "on_gpu", lambda: True)
+    assert toys.trainer(toys.config(toy)).state.variables["params"]["whiten"]["kernel"].shape == (24, 2, 2, 3)
+    assert upr.train(toys.config(toy), copied)["resumed_from"] == 20
+    np.testing.assert_allclose(toys.weights(copied), toys.weights(trained), atol=0.02)
+
+
+@pytest.mark.parametrize("deterministic", [True, False])
+def test_a_gpu_is_asked_to_be_deterministic_unless_the_config_says_not(toy, monkeypatch, deterministic):
+    asked, jit = [], jax.jit
+    monkeypatch.setattr(runtime, "on_cpu", lambda: False)
+    monkeypatch.setattr(runtime, "on_gpu", lambda: True)
+    monkeypatch.setattr(
+        jax, "jit", lambda *a, compiler_options=None, **k: asked.append(compiler_options) or jit(*a, **k)
+    )
+    toys.trainer(toys.config(toy, train__steps=7, **({} if deterministic else {"train__deterministic": False})))
+    assert ({"xla_gpu_exclude_nondeterministic_ops": True} in asked) == deterministic
 
 
 def test_streaming_and_several_steps_a_call_change_nothing(toy):
@@ -210,6 +236,7 @@ def test_the_quickstart_prints_both_runs_side_by_side(tmp_path, monkeypatch, cap
     assert both[0]["universum_seen"] == 0 < both[1]["universum_seen"] and both[1]["test_error"] < 20
 
 
+@pytest.mark.cpu
 def test_scoring_keeps_to_the_devices_that_it_was_given(toy, tmp_path, monkeypatch):
     used, stream = set(), Forward.stream
     monkeypatch.setattr(

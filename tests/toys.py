@@ -17,6 +17,7 @@ import upr
 from upr import distributed, recipe
 from upr.data.feeds import TrainingSet
 from upr.runs.describe import describe, load_data
+from upr.training.state import to_flax_order
 from upr.training.trainer import Trainer
 
 CLASSES = ("red", "green", "blue")
@@ -121,13 +122,17 @@ def trainer(config, devices=4, change=lambda data: data):
     return Trainer(built, training_set, distributed.make_mesh(jax.devices()[:devices]))
 
 
+def variables(training):
+    return to_flax_order(training.state.variables)
+
+
 def advanced(config, devices, calls):
     """The flat variables before and after the given calls, and the universum's count."""
     with trainer(config, devices) as training:
-        before = flat(training.state.variables)
+        before = flat(variables(training))
         for count in calls:
             jax.block_until_ready(training.advance(count))
-        return before, flat(training.state.variables), training.universum_seen
+        return before, flat(variables(training)), training.universum_seen
 
 
 def assert_same_path(one, other, tolerance=2e-3):

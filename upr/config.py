@@ -123,6 +123,7 @@ class Train:
     evaluate_every: int = 0
     log_every: int = 50
     steps_per_call: int = 0
+    deterministic: bool = True
 
 
 @dataclasses.dataclass(slots=True)

@@ -7,6 +7,7 @@ import os
 import statistics
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +18,13 @@ from jax.sharding import Mesh
 from upr import console, distributed, files, recipe, runtime
 from upr.audit import pilots
 from upr.config import Config, override
-from upr.data import datasets, identity, labeled, labels
+from upr.data import datasets, labeled, labels
 from upr.data.datasets import Datasets
 from upr.data.feeds import TrainingSet
 from upr.errors import InputError
 from upr.inference import evaluation
 from upr.inference.threshold import Threshold
 from upr.inference.trained import TrainedRun, restore
-from upr.kernel import run as kernel_run
 from upr.pool import cleaning
 from upr.runs import checkpoints, origin
 from upr.runs import folder as run_folder
@@ -93,7 +93,20 @@ def _announce(run: Run, trainer: Trainer, data: Datasets) -> None:
     )
 
 
+@contextlib.contextmanager
+def _drawing_batch(folder: Path, trainer: Trainer, class_names: Sequence[str]) -> Iterator[None]:
+    """On a thread, while the host would otherwise wait for the compiler or the device."""
+    with ThreadPoolExecutor(1) as thread:
+        draw = functools.partial(plots.draw_batch, folder / run_folder.BATCH, trainer, class_names)
+        drawn = thread.submit(draw) if distributed.is_leader() else None
+        yield
+    if drawn:
+        drawn.result()
+
+
 def _fit_kernel_head(run: Run, data: Datasets, mesh: Mesh, folder: Path) -> Results:
+    from upr.kernel import run as kernel_run  # With SciPy's parts, it takes as long to import as Flax and Optax.
+
     trained, results = kernel_run.fit(run, data, mesh, folder)
     return results | _measure(trained, data, calibrate=False)
 
@@ -120,15 +133,14 @@ def _fit_by_gradient(run: Run, data: Datasets, mesh: Mesh, folder: Path) -> Resu
             run_folder.write(folder, run)
             pseudo_labeled = start.data.labeled.select(slice(len(data.train), None))
             others = [source for source in (pseudo_labeled, start.data.universum) if source]
-            seen = identity.Seen.of(data.frame, data.train, others)
+            seen = data.seen.with_hashes_of(others)
             if data.seen_before is not None:
                 seen = seen._replace(hashes=np.union1d(seen.hashes, data.seen_before))
             run_folder.write_seen(folder, seen)
             if (folder / run_folder.THRESHOLD).exists() and trainer.step < start.recipe.steps:
                 (folder / run_folder.THRESHOLD).replace(folder / run_folder.OLD_THRESHOLD)
-            plots.draw_batch(folder / run_folder.BATCH, trainer, run.class_names)
         _announce(run, trainer, data)
-        with Log(folder, trainer.step) as log:
+        with Log(folder, trainer.step) as log, _drawing_batch(folder, trainer, run.class_names):
             watched = {f"{name}_error": part for name, part in list(data.parts("validation", "test").items())[:1]}
             loop.fit(trainer, folder, log, watched=watched)
             # A threshold that `calibrate` set on these very weights stays.

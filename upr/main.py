@@ -1,5 +1,6 @@
 """The command line: `python -m upr.main [COMMAND] --flag=value ...`, or `upr ...`."""
 
+import gc
 import importlib
 import io
 import logging
@@ -7,6 +8,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from absl import flags
 
@@ -83,5 +85,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 1
 
 
+def program() -> NoReturn:
+    """`main`, in a process of its own. Importing and tracing make millions of objects that outlive most collections."""
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()  # Python would walk them all again as it exits.
+    sys.exit(status)
+
+
 if __name__ == "__main__":
-    sys.exit(main())
+    program()

@@ -22,7 +22,7 @@ class Pixels(NamedTuple):
     def take(self, rows: Any) -> "Pixels":
         return Pixels(*(field[rows] for field in self))
 
-    def put(self, rows: np.ndarray, pixels: "Pixels") -> None:
+    def put(self, rows: np.ndarray | slice, pixels: "Pixels") -> None:
         for whole, part in zip(self, pixels, strict=True):
             whole[rows] = part
 

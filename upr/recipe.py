@@ -46,6 +46,7 @@ class Recipe:
     p: float
     resident_gib: float
     steps_per_call: int
+    deterministic: bool
     log_every: int
     checkpoint_every: int
     evaluate_every: int
@@ -219,6 +220,7 @@ def build(config: Config, num_classes: int, normalization: Normalization) -> Rec
         resident_gib=config.data.resident_gib,
         # A dispatch costs an accelerator as much as a small step does.
         steps_per_call=train.steps_per_call or (1 if runtime.on_cpu() else 10),
+        deterministic=train.deterministic,
         log_every=train.log_every,
         checkpoint_every=train.checkpoint_every,
         evaluate_every=train.evaluate_every,

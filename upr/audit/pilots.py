@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.special
 from jax.sharding import Mesh
 
 from upr.augment import Op
@@ -54,7 +53,7 @@ class Pilots:
         scores = {"among_classes": FittedScore(SCORES["max_probability"])}
         found = pilot.predictions(source, scores, test_views=1 if self.recipe.view.flip == "none" else 2)
         log_odds = np.array([found.score, found.scores["among_classes"]], float)
-        return found._replace(scores={METHOD: scipy.special.log_expit(log_odds).sum(axis=0)})
+        return found._replace(scores={METHOD: -np.logaddexp(0, -log_odds).sum(axis=0)})
 
     def has(self, name: str) -> bool:
         return checkpoints.newest(self._place(name), ["variables"]) is not None

@@ -29,6 +29,7 @@ class Datasets:
     frame: Frame
     fingerprints: dict[str, str]
     train: Source
+    seen: identity.Seen  # Of `train` alone.
     test: Source | None = None
     validation: Source | None = None
     universum: Source | None = None
@@ -227,9 +228,9 @@ def load(
     }
 
     extra = [parts["answered"]] if "answered" in parts else []
-    with_copies = identity.Seen.of(frame, parts["train"], extra + pool)
-    labeled_count = sum(map(len, [parts["train"], *extra]))
-    seen = with_copies._replace(hashes=with_copies.hashes[:labeled_count]) if cleaned else with_copies
+    of_train = identity.Seen.of(frame, parts["train"])
+    with_copies = of_train.with_hashes_of(extra + pool)
+    seen = of_train.with_hashes_of(extra) if cleaned else with_copies
     if data.rules == 1 and "validation" in given:  # Its fingerprint was taken without the exact copies.
         others = ~np.isin(identity.image_hashes(parts["validation"], frame)[:, 0], seen.hashes)
         fingerprints["validation"] = identity.fingerprint(
@@ -240,7 +241,7 @@ def load(
     if extra and pool and pool[0].hashes is not None:  # An answer holds for the picture's copies too.
         is_open = ~np.isin(identity.copy_groups(pool[0], frame), identity.copy_groups(extra[0], frame))
         parts["universum"] = pool[0].select(np.flatnonzero(is_open)) or None
-    return Datasets(frame, fingerprints, **parts)
+    return Datasets(frame, fingerprints, seen=of_train, **parts)
 
 
 def known(spec: str, data: Data, class_names: tuple[str, ...]) -> Source:

@@ -8,6 +8,7 @@ from collections.abc import Generator, Iterable
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from PIL import Image
 
 from upr import distributed, trees
 from upr.composer import Composer, Pools, Position, Targets
@@ -79,8 +80,7 @@ def measure_normalization(source: Source, frame: Frame) -> Normalization:
     """Of 50,000 images at most."""
     counts = np.zeros((3, 256))
     for batch in source.sample(50_000).batches(frame):
-        for channel in range(3):
-            counts[channel] += np.bincount(batch.canvas[..., channel].ravel(), minlength=256)
+        counts += np.reshape(Image.fromarray(batch.canvas.reshape(-1, frame.length, 3)).histogram(), (3, 256))
         counts[:, 0] -= frame.side * np.sum(frame.length - batch.length)  # The blank part of the canvases.
     frequencies, values = counts / counts.sum(axis=1, keepdims=True), np.arange(256)
     mean = frequencies @ values

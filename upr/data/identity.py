@@ -36,7 +36,7 @@ def _mirrored(pixels: Pixels) -> Pixels:
     canvas[pixels.tall] = canvas[pixels.tall, ::-1]
     for length in np.unique(pixels.length[~pixels.tall]):
         rows = (pixels.length == length) & ~pixels.tall
-        canvas[rows, :, :length] = canvas[rows, :, length - 1 :: -1]
+        canvas[rows, :, :length] = canvas[rows].take(np.arange(length)[::-1], axis=2)  # Quicker than a reversed slice.
     return pixels._replace(canvas=canvas)
 
 
@@ -78,6 +78,15 @@ def _name_hashes(source: Source) -> np.ndarray:
     return np.array([_hash(os.fsencode(name)) for name in names], np.uint64)
 
 
+def _sketches(source: Source, frame: Frame) -> np.ndarray:
+    sample = source.sample(_MOST_SKETCHED)
+
+    def of_rows(rows: np.ndarray) -> np.ndarray:
+        return np.round(127 * sketches.of(sample.read(rows, frame))).astype(np.int8)
+
+    return np.concatenate(list(prefetched(of_rows, spans(len(sample), 256))))
+
+
 class Seen(NamedTuple):
     """The images that a run trains on: the hashes of all, and int8 sketches of the labeled ones."""
 
@@ -87,11 +96,12 @@ class Seen(NamedTuple):
     by_name: bool = False
 
     @classmethod
-    def of(cls, frame: Frame, labeled: Source, others: Sequence[Source] = ()) -> "Seen":
-        hashed = [labeled, *(source for source in others if len(source) <= MOST_HASHED)]
-        sketched = np.concatenate([sketches.of(batch) for batch in labeled.sample(_MOST_SKETCHED).batches(frame)])
-        hashes = np.concatenate([image_hashes(source, frame)[:, 0] for source in hashed])
-        return cls(frame, hashes, np.round(127 * sketched).astype(np.int8))
+    def of(cls, frame: Frame, labeled: Source) -> "Seen":
+        return cls(frame, image_hashes(labeled, frame)[:, 0], _sketches(labeled, frame))
+
+    def with_hashes_of(self, sources: Sequence[Source]) -> "Seen":
+        hashes = [image_hashes(source, self.frame)[:, 0] for source in sources if len(source) <= MOST_HASHED]
+        return self._replace(hashes=np.concatenate([self.hashes, *hashes]))
 
     def _near_copies(self, source: Source) -> np.ndarray:
         references = self.sketches / np.maximum(np.linalg.norm(self.sketches, axis=(1, 2), keepdims=True), 127).astype(

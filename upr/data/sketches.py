@@ -5,6 +5,7 @@ import numpy as np
 from upr.pixels import Pixels
 
 _LEAST_SIMILARITY = 0.85
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _FREQUENCIES, _BLOCK, _GROUPS = 12, 8192, 16
 
 
@@ -13,7 +14,8 @@ def of(pixels: Pixels) -> np.ndarray:
 
     Each value is weighted by its frequency. Otherwise the first few would decide, and all horizons would look alike.
     """
-    count = min(_FREQUENCIES, pixels.canvas.shape[1]) // 2 * 2
+    side = pixels.canvas.shape[1]
+    count = min(_FREQUENCIES, side) // 2 * 2
 
     def cosines(extent: int) -> np.ndarray:
         angles = np.pi * np.arange(count)[:, None] * (np.arange(extent) + 0.5) / extent
@@ -22,8 +24,9 @@ def of(pixels: Pixels) -> np.ndarray:
     spectra = np.zeros((len(pixels.length), count, count), np.float32)
     for length in np.unique(pixels.length):
         rows = pixels.length == length
-        brightness = pixels.canvas[rows, :, :length] @ np.array([0.299, 0.587, 0.114], np.float32)
-        spectra[rows] = cosines(brightness.shape[1]) @ brightness @ cosines(length).T
+        lines = pixels.canvas[rows, :, :length].reshape(-1, 3 * length).astype(np.float32)
+        across = lines @ np.kron(cosines(length), _LUMA).T
+        spectra[rows] = cosines(side) @ across.reshape(-1, side, count)
     spectra = np.where(pixels.tall[:, None, None], spectra.swapaxes(1, 2), spectra)
     spectra *= np.hypot(*np.indices((count, count), np.float32))
     spectra /= np.maximum(np.linalg.norm(spectra, axis=(1, 2), keepdims=True), 1.0)  # A blank image matches nothing.

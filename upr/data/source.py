@@ -137,8 +137,8 @@ class Source:
         if self.loaded and self.loaded[0] == frame:
             return self.loaded[1]
         pixels = frame.blank(len(self))
-        for index, batch in zip(spans(len(self), _BATCH), self.batches(frame), strict=True):
-            pixels.put(index, batch)
+        for start, batch in zip(range(0, len(self), _BATCH), self.batches(frame), strict=True):
+            pixels.put(slice(start, start + _BATCH), batch)
         return pixels
 
     def in_memory(self, frame: Frame) -> "Source":

@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 from upr import console, distributed, files, recipe, trees
 from upr.audit import duplicates
 from upr.config import override
-from upr.data import identity, labels
+from upr.data import labels
 from upr.data.datasets import Datasets
 from upr.data.source import Source
 from upr.errors import InputError
@@ -97,7 +97,7 @@ def fit(run: Run, data: Datasets, mesh: Mesh, folder: Path) -> tuple[TrainedRun,
     if distributed.is_leader():
         run_folder.set_aside(folder)
         run_folder.write(folder, run)
-        run_folder.write_seen(folder, identity.Seen.of(data.frame, data.train, table.sources[1:]))
+        run_folder.write_seen(folder, data.seen.with_hashes_of(table.sources[1:]))
         outputs = np.column_stack([found.logits, found.score, table.images.labels])
         files.write_array(folder / run_folder.HELD_OUT, trees.take(outputs, found.held_out).astype(np.float32))
         if decisions and data.universum:

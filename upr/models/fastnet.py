@@ -15,9 +15,14 @@ _PATCH = 2
 
 def whitening_kernel(images: np.ndarray) -> np.ndarray:
     """The kernel [2, 2, 3, 24] that whitens the 2×2 patches of normalised images [N, H, W, 3], with both signs."""
-    windows = np.lib.stride_tricks.sliding_window_view(images, (_PATCH, _PATCH, 3), axis=(1, 2, 3))
-    patches = windows.reshape(-1, 3 * _PATCH**2).astype(np.float64)
-    variances, directions = np.linalg.eigh(patches.T @ patches / len(patches))
+
+    def second_moments(image: np.ndarray) -> np.ndarray:
+        """Of one image at a time, so that the patches stay in the processor's cache."""
+        shifted = [image[i : len(image) + i - 1, j : image.shape[1] + j - 1] for i, j in np.ndindex(_PATCH, _PATCH)]
+        patches = np.concatenate(shifted, axis=-1, dtype=np.float64).reshape(-1, 3 * _PATCH**2)
+        return patches.T @ patches / len(patches)
+
+    variances, directions = np.linalg.eigh(np.mean([second_moments(image) for image in images], axis=0))
     # Grey images do not vary in colour. A constant channel would get a huge gradient through batch norm, so the
     # directions that do vary are repeated in place of those that do not.
     chosen = np.resize(np.argsort(-variances)[: max(1, np.sum(variances > 2e-5))], len(variances))

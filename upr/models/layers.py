@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from upr import runtime
+from upr.models import gpu, pooling
 from upr.models.cpu import convolution as cpu_convolution
-from upr.models.cpu import pooling as cpu_pooling
 from upr.models.cpu.convolution import Padding
 from upr.models.cpu.layout import pixels_first
 
@@ -27,8 +27,14 @@ def native_correlate(
     )
 
 
+def _correlation(*, native: bool) -> Callable[..., jax.Array]:
+    if runtime.on_cpu() and not native:
+        return cpu_convolution.correlate
+    return gpu.correlate if runtime.on_gpu() and not native else native_correlate
+
+
 class Conv(nn.Module):
-    """A square `nn.Conv` that is several times as fast on a CPU. `native` asks for XLA's own there too."""
+    """A square `nn.Conv` that is tuned to the CPU and the GPU. `native` asks for XLA's own, as it is."""
 
     features: int
     kernel_size: int = 3
@@ -43,8 +49,7 @@ class Conv(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         shape = (self.kernel_size, self.kernel_size, x.shape[-1], self.features)
         kernel = self.param("kernel", self.kernel_init, shape, jnp.float32)
-        correlate = cpu_convolution.correlate if runtime.on_cpu() and not self.native else native_correlate
-        y = correlate(x, kernel, stride=self.stride, padding=self.padding, dtype=self.dtype)
+        y = _correlation(native=self.native)(x, kernel, stride=self.stride, padding=self.padding, dtype=self.dtype)
         if self.use_bias:
             y += self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32).astype(y.dtype)
         return y
@@ -80,5 +85,7 @@ class ConvNet(nn.Module):
     def max_pool(self, x: jax.Array) -> jax.Array:
         """2×2; an odd last row or column is dropped."""
         if runtime.on_cpu() and not self.native:
-            return cpu_pooling.max_pool(x)
+            return pixels_first(pooling.max_pool, x)
+        if runtime.on_gpu() and not self.native:
+            return pooling.max_pool_batch_first(x)
         return nn.max_pool(x, window_shape=(2, 2), strides=(2, 2))

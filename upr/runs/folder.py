@@ -47,6 +47,7 @@ _PATHS = ("data.answers", "data.exclude", "data.wordnet", "model.weights")
 _FREE = (
     *SOURCES, *_PATHS, "data.exclude_classes", "data.resident_gib", "data.cache_gib", "note", "compare",
     "train.checkpoint_every", "train.evaluate_every", "train.log_every", "train.steps_per_call",
+    "train.deterministic",
 )  # fmt: skip
 
 

@@ -11,11 +11,12 @@ import numpy as np
 import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from upr import distributed
+from upr import distributed, runtime
 from upr.composer import Position
 from upr.data.source import Source
 from upr.errors import InputError
 from upr.forward import Predictor
+from upr.models import gpu
 from upr.plan import Stream, key_for
 from upr.recipe import Recipe
 from upr.runs import origin
@@ -28,6 +29,20 @@ class TrainState(NamedTuple):
     variables: Any  # Flax collections: params, and batch_stats if the network has any.
     opt_state: Any
     ema: Any = None  # The moving average of `variables`, if the recipe has one.
+
+
+def _reordered(state: Any, axes: tuple[int, ...]) -> Any:
+    return jax.tree.map(lambda x: x.transpose(axes) if x.ndim == len(axes) else x, state) if runtime.on_gpu() else state
+
+
+def to_device_order(state: TrainState) -> TrainState:
+    """As it is kept between steps. On a GPU, kernels and their momenta are in cuDNN's order, and not in Flax's."""
+    return _reordered(state, gpu.TO_CUDNN)
+
+
+def to_flax_order(state: Any) -> Any:
+    """Undoes `to_device_order`, for a state or a part of one. Within the step, XLA moves nothing for it."""
+    return _reordered(state, gpu.FROM_CUDNN)
 
 
 def _init(predictor: Predictor, seed: jax.Array | int) -> Any:
@@ -64,10 +79,13 @@ def first_state(variables: Any, optimizer: optax.GradientTransformation, *, ema:
 
 
 def start(variables: Any, optimizer: optax.GradientTransformation, mesh: Mesh, *, ema: bool) -> TrainState:
-    """Consumes `variables`."""
+    """In the device's order. Consumes `variables`."""
+
+    def begin(variables: Any) -> TrainState:
+        return to_device_order(first_state(variables, optimizer, ema=ema))
+
     replicated = NamedSharding(mesh, PartitionSpec())
-    begin = jax.jit(lambda each: first_state(each, optimizer, ema=ema), out_shardings=replicated, donate_argnums=0)
-    return begin(distributed.replicate(variables, mesh))
+    return jax.jit(begin, out_shardings=replicated, donate_argnums=0)(distributed.replicate(variables, mesh))
 
 
 def _host_memory() -> int:

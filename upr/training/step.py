@@ -18,7 +18,7 @@ from upr.objectives import Objective, Output
 from upr.optim import Optimizer
 from upr.pixels import Pixels
 from upr.plan import Stream, key_for
-from upr.training.state import TrainState
+from upr.training.state import TrainState, to_device_order, to_flax_order
 
 Metrics = dict[str, jax.Array]  # Means over a step's slots: loss, labeled, mistakes, and the objective's own.
 
@@ -54,11 +54,13 @@ def make_train_step(
     *,
     ema_decay: float = 0.0,
     steps_per_call: int = 1,
+    deterministic: bool = True,
 ) -> Callable[[TrainState, Pools, Pixels | None, Any], tuple[TrainState, Metrics]]:
     """`(state, pools, streamed, count)` takes up to `steps_per_call` steps, consumes `state`, and sums the metrics."""
     tx, per_device = optimizer.build(), composer.batch_size // mesh.size
 
     def train_step(state: TrainState, pools: Pools, streamed: Pixels | None) -> tuple[TrainState, Metrics]:
+        state = to_flax_order(state)
         step, slots = state.position.step, jax.lax.axis_index(AXIS) * per_device + jnp.arange(per_device)
         batch, position = composer.next_batch(pools, state.position, slots, streamed)
 
@@ -77,7 +79,7 @@ def make_train_step(
         updates, opt_state = tx.update(jax.lax.pmean(gradients, AXIS), state.opt_state, params)
         variables = {**jax.tree.map(_agreed, changed), "params": optax.apply_updates(params, updates)}
         ema = _averaged(state.ema, variables, step, ema_decay) if ema_decay else None
-        return TrainState(position, variables, opt_state, ema), jax.lax.pmean(metrics, AXIS)
+        return to_device_order(TrainState(position, variables, opt_state, ema)), jax.lax.pmean(metrics, AXIS)
 
     def train_steps(
         state: TrainState, pools: Pools, streamed: Pixels | None, count: jax.Array
@@ -99,4 +101,4 @@ def make_train_step(
     mapped = jax.shard_map(
         train_steps, mesh=mesh, in_specs=(whole, whole, feeds.STREAMED, whole), out_specs=whole, check_vma=False
     )
-    return runtime.jit(mapped, donate_argnums=0)
+    return runtime.jit(mapped, deterministic=deterministic, donate_argnums=0)

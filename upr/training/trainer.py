@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from upr import console, distributed, trees
+from upr import console, distributed, runtime, trees
 from upr.composer import Position
 from upr.data import feeds
 from upr.data.feeds import TrainingSet
@@ -23,6 +23,7 @@ from upr.training.step import Metrics, make_train_step
 
 # In a sweep, the next run often differs only in its seed, p or pool, which are arguments of the step.
 _make_train_step_once = functools.lru_cache(maxsize=4)(make_train_step)
+_to_flax_order = jax.jit(train_state.to_flax_order)  # One program, and not one for each kernel.
 
 
 class Trainer(contextlib.AbstractContextManager):
@@ -54,7 +55,7 @@ class Trainer(contextlib.AbstractContextManager):
         else:
             table = self._resident_images()
         if saved:
-            self.state = distributed.replicate(self._from_stored_form(saved, shapes), mesh)
+            self.state = distributed.replicate(train_state.to_device_order(self._from_stored_form(saved, shapes)), mesh)
         else:
             self.state = train_state.start(self._trained(variables), optimizer, mesh, ema=has_ema)
         self.step = self.resumed_from = int(distributed.local(self.state.position.step))
@@ -67,6 +68,7 @@ class Trainer(contextlib.AbstractContextManager):
             mesh,
             ema_decay=recipe.ema_decay,
             steps_per_call=recipe.steps_per_call,
+            deterministic=recipe.deterministic,
         )
         self.host_pools = data.pools(seed=recipe.seed, p=recipe.p)
         self.pools = distributed.replicate(self.host_pools._replace(table=table), mesh)
@@ -79,7 +81,8 @@ class Trainer(contextlib.AbstractContextManager):
         sources, frame = self.data.sources, self.data.frame
         if sum(map(len, sources)) * frame.bytes > self.recipe.resident_gib * 2**30:
             return None
-        return trees.concatenate(source.pixels(frame) for source in sources)
+        tables = [source.pixels(frame) for source in sources]
+        return trees.concatenate(tables) if len(tables) > 1 else tables[0]
 
     def _trained(self, variables: Any) -> Any:
         return {"params": {"head": variables["params"]["head"]}} if self.recipe.predictor.frozen else variables
@@ -103,7 +106,8 @@ class Trainer(contextlib.AbstractContextManager):
 
     def checkpoint(self) -> dict[str, Any]:
         """Valid until the next `advance`."""
-        return self._stored_form(self.state, distributed.replicate(self._fixed, self.mesh))
+        state = _to_flax_order(self.state) if runtime.on_gpu() else self.state
+        return self._stored_form(state, distributed.replicate(self._fixed, self.mesh))
 
     def forward(self) -> Forward:
         """The network as it is now. Valid until the next `advance`."""

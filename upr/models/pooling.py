@@ -1,9 +1,7 @@
-"""Max-pooling on the CPU."""
+"""2×2 max-pooling whose gradient is elementwise. XLA's scatters, which is slow on a CPU and on a deterministic GPU."""
 
 import jax
 import jax.numpy as jnp
-
-from upr.models.cpu.layout import pixels_first
 
 
 def _corners(x: jax.Array) -> list[jax.Array]:
@@ -31,8 +29,13 @@ _max_of_four.defvjp(_max_forward, _max_backward)
 
 
 def max_pool(x: jax.Array) -> jax.Array:
-    """2×2, of [N, H, W, C]. The gradient needs one byte an output, not the input."""
-    height, width = x.shape[1] // 2, x.shape[2] // 2
-    return pixels_first(
-        lambda x: _max_of_four(x[: 2 * height, : 2 * width].reshape(height, 2, width, 2, *x.shape[2:])), x
-    )
+    """Of [H, W, N, C]; an odd last row or column is dropped. The gradient needs one byte an output, not the input."""
+    height, width = x.shape[0] // 2, x.shape[1] // 2
+    return _max_of_four(x[: 2 * height, : 2 * width].reshape(height, 2, width, 2, *x.shape[2:]))
+
+
+def max_pool_batch_first(x: jax.Array) -> jax.Array:
+    """Of [N, H, W, C], as one tall image."""
+    count, height, width, channels = x.shape
+    pooled = max_pool(x[:, : height - height % 2].reshape(-1, width, 1, channels))
+    return pooled.reshape(count, height // 2, width // 2, channels)
