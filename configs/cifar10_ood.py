@@ -20,4 +20,12 @@ def get_config() -> Config:
     config.note = "The pool is Tiny ImageNet, unpacked in data/, less the 24 classes that overlap CIFAR-10's."
     config.data.universum = "data/tiny-imagenet-200::split=train"
     config.data.exclude_classes = ", ".join(OVERLAP.values())
+    config.data.rotated_copies = 2
+    config.augmentation.scale = 1.15
+    config.prescription.method = "uniform"
+    config.prescription.p = 0.3
+    config.prescription.clean = "off"
+    config.train.steps = 1800
+    config.train.batch_size = 500
+    config.train.label_smoothing = 0.05
     return config

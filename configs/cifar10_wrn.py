@@ -1,5 +1,7 @@
 """Outlier Exposure's baseline (Hendrycks, Mazeika and Dietterich, 2019): WRN-40-2 for 100 epochs, with no pool."""
 
+import dataclasses
+
 from upr.config import Augmentation, Config, Model, Optimizer, Prescription, Train, load_config
 
 EPOCH = 391  # Steps of 128 labeled images.
@@ -9,7 +11,7 @@ def get_config() -> Config:
     ours = load_config("cifar10_ood")
     return Config(
         note=ours.note,
-        data=ours.data,
+        data=dataclasses.replace(ours.data, rotated_copies=0),
         augmentation=Augmentation(flip="random", scale=1.0, shift=4),
         prescription=Prescription(method="none", p=2 / 3, clean="off"),
         model=Model(name="wrn40_2"),

@@ -31,7 +31,6 @@ if __name__ == "__main__":
     settings = {
         "prescription.method": f"{__file__}:consistency",
         "prescription.options": {"weight": 0.5},
-        "prescription.clean": "off",
         "train.steps": 100,
         "compare": False,
     }

@@ -27,7 +27,6 @@ if __name__ == "__main__":
         "optimizer.schedule": "cosine",
         "optimizer.weight_decay": 0.01,
         "train.learning_rate": 0.01,
-        "prescription.clean": "off",
         "compare": False,
     }
     upr.train(upr.load_config("quickstart", settings), "runs/own_network")

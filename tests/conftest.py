@@ -19,6 +19,7 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--accelerator", action="store_true", help="run on the GPU or TPU, and not on four CPU devices")
+    parser.addoption("--require-hosts", action="store_true", help="fail, and do not skip, without a network namespace")
 
 
 def pytest_configure(config):

@@ -29,6 +29,7 @@ from upr.runs.describe import load_data
 from upr.studies import complexity
 from upr.training.trainer import Trainer
 
+DIGITS = {"data.train": "digits:train", "data.unknown": "digits:unseen", "prescription.clean": "auto"}
 AUTO = {"prescription__clean": "auto", "train__steps": 60}
 
 
@@ -262,7 +263,7 @@ def test_a_resumed_run_keeps_its_decisions_and_will_not_go_on_without_them(dirty
 
 def test_a_narrow_student_does_not_wreck_its_teachers_weights(tmp_path):
     changes = {"compare": False, "model.width": 1 / 32, "train.steps": 100, "data.test": "digits:test[:250]"}
-    config = upr.load_config("quickstart", changes | {"data.universum": "digits:pool[:250] + digits:test[250:]"})
+    config = upr.load_config("quickstart", DIGITS | changes | {"data.universum": "digits:pool[:250] + digits:test[250:]"})
     results = upr.train(config, tmp_path, devices=jax.devices()[:1])
     assert results["pool_model_labelled"] > 150 and results["test_error"] < 10
 
@@ -288,7 +289,7 @@ def test_a_half_in_class_pool_from_another_camera_is_not_called_clean_and_not_pr
     both = opening.open_source("digits:pool[:250] + digits:test[250:]").pixels(Frame(16)).canvas
     pool = toys.save(tmp_path / "pool.npz", np.uint8(both * np.array([0.9, 0.75, 0.6]) + 15))
     changes = {"model.width": 1 / 8, "train.steps": 100, "data.test": "digits:test[:250]", "data.universum": pool}
-    config = upr.load_config("quickstart", changes)
+    config = upr.load_config("quickstart", DIGITS | changes)
     report = upr.audit_pool(config, tmp_path / "run")
     assert report["in_class_share"] is None and "cannot tell" in report["verdict"] and "colour" in report["verdict"]
     assert 0.35 < report["blind_share"] < 0.7 and report["interval"][0] < 0.5 < report["interval"][1]

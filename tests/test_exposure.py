@@ -11,6 +11,7 @@ import upr
 from tests import toys
 from upr import objectives
 from upr.composer import Batch, Targets
+from upr.data import datasets
 from upr.runs.describe import load_data
 
 
@@ -74,3 +75,16 @@ def test_a_pools_classes_can_be_left_out_by_name(toy, tmp_path):
     for names, cause in (("red, grey", "no class 'grey'"), ("red,green,blue", "every class")):
         with pytest.raises(upr.InputError, match=cause):
             load_data(toys.config(toy, data__universum=pool, data__exclude_classes=names))
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_rotated_copies_of_the_labeled_images_join_the_pool(toy, tmp_path, count):
+    images, labels = toys.coloured(6, 5, shape=(12, 18))
+    changes = {"data__train": toys.save(tmp_path / "wide.npz", images, labels), "data__max_aspect": 1.5}
+    config = toys.config(toy, data__rotated_copies=count, **changes)
+    data = load_data(config)
+    pixels = datasets.with_rotated_copies(data.universum, data.train, config.data).pixels(data.frame)
+    added = {pixels.upright(row).tobytes() for row in range(70, len(pixels.length))}
+    assert len(added) == len(pixels.length) - 70 == 6 * count
+    turned = [[np.rot90(image, turns).tobytes() in added for turns in range(4)] for image in images]
+    assert np.sum(turned, axis=0).tolist() == [0, *[2 * count] * 3] and np.sum(turned, axis=1).tolist() == [count] * 6

@@ -36,14 +36,15 @@ CHANGES = {
 
 
 @pytest.fixture(scope="module")
-def inside():
+def inside(pytestconfig):
     """The start of a command that runs in the namespace."""
+    give_up = pytest.fail if pytestconfig.getoption("require_hosts") else pytest.skip
     if not shutil.which("unshare"):
-        pytest.skip("needs Linux's unshare")
+        give_up("needs Linux's unshare")
     command = ["unshare", "-rnu", sys.executable, "-c", HOLDER]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         if not holder.stdout.readline():
-            pytest.skip("cannot make a network namespace")
+            give_up("cannot make a network namespace")
         yield ["nsenter", f"--target={holder.pid}", "--user", "--net", "--uts", "--preserve-credentials"]
 
 

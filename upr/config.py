@@ -34,6 +34,7 @@ class Data:
     universum_limit: int = 0
     exclude: str = ""
     exclude_classes: str = ""
+    rotated_copies: int = 0
     wordnet: str = "data/wordnet.is_a.txt"
     keep_descendants: bool = False
     resident_gib: float = 2.0
@@ -156,6 +157,7 @@ POOL_FIELDS = (
     "data.universum",
     "data.universum_limit",
     "data.exclude_classes",
+    "data.rotated_copies",
     *(f"cleaning.{field.name}" for field in dataclasses.fields(Cleaning)),
 )
 # These may be FILE.py:NAME.
@@ -274,6 +276,7 @@ def validated(config: Config) -> Config:
     choose("augmentation.flip", config.augmentation.flip, ("random", "alternate", "none"))
     choose("train.precision", config.train.precision, ("float32", "bfloat16"))
     choose("model.head", config.model.head, ("linear", "kernel"))
+    choose("data.rotated_copies", config.data.rotated_copies, range(4))
     choose("data.rules", config.data.rules, (1, 2))
     if config.seed >= 2**32:
         raise InputError(f"seed is {config.seed}; give one below 2^32.")

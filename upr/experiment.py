@@ -124,6 +124,8 @@ def _fit_by_gradient(run: Run, data: Datasets, mesh: Mesh, folder: Path) -> Resu
         start = cleaning.Cleaned(asked, TrainingSet.of(data.frame, data.train, data.universum))
     if data.answered:
         start = start._replace(data=start.data.with_answers(data.answered))
+    pool = datasets.with_rotated_copies(start.data.universum, data.train, config.data)
+    start = start._replace(data=dataclasses.replace(start.data, universum=pool))
     before = asked.adjustable_settings()
     used = {name: value for name, value in start.recipe.adjustable_settings().items() if value != before[name]}
     run = dataclasses.replace(run, used=used)

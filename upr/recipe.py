@@ -241,6 +241,8 @@ def checked(config: Config, num_devices: int = 1) -> Config:
         raise InputError(f"{model.name} has no pretrained weights; set model.frozen=false.")
     if model.has_kernel_head and config.prescription.method not in ("none", "dustbin"):
         raise InputError(f"The kernel head has no {config.prescription.method} loss; set model.head=linear to use it.")
+    if model.has_kernel_head and config.data.rotated_copies:
+        raise InputError("The kernel head takes no data.rotated_copies; set model.head=linear to use them.")
     if model.frozen and recipe.objective.views:
         raise InputError(f"{config.prescription.method} needs several views of each image; set model.frozen=false.")
     if size % num_devices and not model.has_kernel_head:

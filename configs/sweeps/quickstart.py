@@ -4,4 +4,4 @@ from upr.studies.grid import Sweep
 
 
 def get_sweep() -> Sweep:
-    return Sweep(config="quickstart", settings={"prescription.clean": "off"}, grid={"prescription.p": [0.1, 0.4]})
+    return Sweep(config="quickstart", grid={"prescription.p": [0.1, 0.4]})

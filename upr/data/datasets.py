@@ -12,9 +12,9 @@ import numpy as np
 
 from upr import cache, console, files, metrics
 from upr.config import Data
-from upr.data import answers, decoding, identity, labeled, labels, opening, prepared, specs, wordnet
+from upr.data import answers, decoding, identity, joined, labeled, labels, opening, prepared, specs, wordnet
 from upr.data.images import Frame
-from upr.data.readers import folders
+from upr.data.readers import folders, rotated
 from upr.data.source import Source, prefetched, spans
 from upr.errors import InputError
 
@@ -147,6 +147,13 @@ def universum(pool: Source, data: Data, class_names: tuple[str, ...]) -> Source:
         console.say(f"Using {data.universum_limit:,} of the pool's {len(pool):,} images (data.universum_limit).")
         pool = _steady_sample(pool, data.universum_limit) if data.rules > 1 else pool.sample(data.universum_limit)
     return ready(dataclasses.replace(pool, labels=None), data)
+
+
+def with_rotated_copies(pool: Source | None, train: Source, data: Data) -> Source | None:
+    """They join a pool after its cleaning, to which they would look like the known classes."""
+    if not (pool and data.rotated_copies):
+        return pool
+    return joined.join(pool, ready(rotated.copies(train, data.rotated_copies, frame_of(data)), data))
 
 
 def split(source: Source, count: int, data: Data) -> tuple[Source, Source]:

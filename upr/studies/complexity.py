@@ -71,7 +71,8 @@ def _prescribed_pool(trained: TrainedRun) -> Source | None:
     if not prescription.probability:
         return None
     pool = datasets.universum(opening.open_source(trained.data.universum), trained.data, trained.run.class_names)
-    return pool.select(decisions.read(trained.folder)[1].foreign) if prescription.cleans else pool
+    pool = pool.select(decisions.read(trained.folder)[1].foreign) if prescription.cleans else pool
+    return datasets.with_rotated_copies(pool, trained.training_set(), trained.data)
 
 
 def fit_signs(trained: TrainedRun, held_out: Source, *, steps: int, images: int) -> list[tuple[int, float]]:

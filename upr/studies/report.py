@@ -13,13 +13,14 @@ from upr.studies.statistics import Cell, Mean
 from upr.studies.tables import Table
 
 RUNS = "runs.csv"
+_ABSENT = "n/a"
 _TABLE_3 = {"train_error": "train", "test_error": "test", "gap": "gap"}
 _TOP_5 = ("train_top5_error", "test_top5_error", "top5_gap")
 _EXTRAS = {
     "auroc": ("AUROC", ".1f"),
-    "in_class_share": ("in-class estimate", ".2f"),
+    "in_class_share": ("In-class estimate", ".2f"),
     "p": ("p used", ".3f"),
-    "seconds": ("seconds", ".0f"),
+    "seconds": ("Seconds", ".0f"),
 }
 
 
@@ -49,29 +50,29 @@ def errors_table(lines: Sequence[Sequence[Cell]]) -> Table:
         kinds = {"": _TABLE_3} | ({", top-5": _TOP_5} if first.row in paper.TOP_5 else {})
         for kind, names in kinds.items():
             ours = (cells[column].mean(name) if column in cells else None for column in columns for name in names)
-            rows.append([(_name(first) or "Ours") + kind, *map(_number, ours)])
+            rows.append([(_name(first) or "Ours") + kind, *(_number(mean) or _ABSENT for mean in ours)])
             theirs = [paper.figures(first.row, column).get(name) for column in columns for name in names]
             if not first.grid and None not in theirs:
                 rows.append([f"{first.row}{kind}, the paper's", *map(_number, theirs)])
-    return Table([("", ["%"]), *((column, list(_TABLE_3.values())) for column in columns)], rows)
+    return Table([("", ["Error, %"]), *((column, list(_TABLE_3.values())) for column in columns)], rows)
 
 
 def differences_table(cells: Sequence[Cell]) -> Table:
     """Columns that no cell fills are left out."""
     columns = {
-        "Row": [_name(cell) for cell in cells],
-        "Column": [cell.column for cell in cells],
-        "chosen on validation": [", ".join(_settings(cell.tuned)) for cell in cells],
-        "seeds": [str(len(cell.runs)) for cell in cells],
-        "test error": [_number(cell.mean("test_error")) for cell in cells],
-        "its deviation": [_number((mean := cell.mean("test_error")) and mean.deviation) for cell in cells],
-        "difference": [_number(cell.difference(), "+.2f") for cell in cells],
+        "Setting": [_name(cell) for cell in cells],
+        "Method": [cell.column for cell in cells],
+        "Chosen on validation": [", ".join(_settings(cell.tuned)) for cell in cells],
+        "Seeds": [str(len(cell.runs)) for cell in cells],
+        "Test error, %": [_number(cell.mean("test_error")) for cell in cells],
+        "SD over seeds": [_number((mean := cell.mean("test_error")) and mean.deviation) for cell in cells],
+        "Change, points": [_number(cell.difference(), "+.2f") for cell in cells],
         "95% interval": [_interval(cell.difference()) for cell in cells],
-        "relative, %": [_number(cell.relative(), "+.1f") for cell in cells],
+        "Relative change, %": [_number(cell.relative(), "+.1f") for cell in cells],
     } | {label: [_number(cell.mean(name), form) for cell in cells] for name, (label, form) in _EXTRAS.items()}
-    if not any(columns["in-class estimate"]):  # Only cleaning makes a run take longer than its steps say.
-        del columns["seconds"]
-    filled = {name: column for name, column in columns.items() if any(column)}
+    if not any(columns["In-class estimate"]):  # Only cleaning makes a run take longer than its steps say.
+        del columns["Seconds"]
+    filled = {name: [text or _ABSENT for text in column] for name, column in columns.items() if any(column)}
     return Table([("", list(filled))], list(zip(*filled.values(), strict=True)))
 
 
