@@ -40,9 +40,12 @@ def run(flags: Any) -> None:
         photos.make(folder / "photos", 3000)
         one = ["--config=quickstart", "--config.compare=false", *SMALL]
         commands = {
-            "train": [*one, "--config.prescription.clean=off", "--workdir"],
+            "train": [*one, "--workdir"],
             "clean": [
                 *one,
+                "--config.prescription.clean=auto",
+                "--config.data.train=digits:train",
+                "--config.data.unknown=digits:unseen",
                 "--config.data.universum=digits:pool + digits:test[250:]",
                 "--config.data.test=digits:test[:250]",
                 "--workdir",

@@ -17,7 +17,7 @@ from tests import toys
 from upr import trees
 from upr.audit import duplicates, evidence, pilots, share, shortcuts
 from upr.composer import Targets
-from upr.data import opening, sketches
+from upr.data import opening, sketch_index, sketches
 from upr.data.images import Frame
 from upr.data.readers import arrays
 from upr.forward import Predictions
@@ -129,6 +129,24 @@ def test_resized_recompressed_and_mirrored_copies_are_found_and_nothing_else(tmp
         (302, "test", 49, True),
         (303, "test", 3, False),
     ]
+
+
+def test_the_index_finds_the_copies_that_comparing_all_pairs_does_and_compares_few(monkeypatch):
+    def unit(vectors):
+        return np.float32(vectors / np.linalg.norm(vectors, axis=(1, 2), keepdims=True))
+
+    random = np.random.default_rng(0)
+    references, queries = (unit(random.normal(size=(count, 2, 72))) for count in (25_000, 600))
+    queries[:100] = unit(references[::250] + 0.35 * queries[:100])
+    queries[:50, 1] *= -1  # Mirrored.
+    best, _, is_copy = sketches.match(queries, references)
+    compared, match = [], sketches.match
+    monkeypatch.setattr(sketches, "match", lambda given, *rest: compared.append(len(given)) or match(given, *rest))
+
+    found, _ = sketch_index.Index(references).originals(queries)
+
+    np.testing.assert_array_equal(found, np.where(is_copy, best, -1))
+    assert found[:100].tolist() == list(range(0, 25_000, 250)) and sum(compared) == 100
 
 
 def test_images_that_all_look_alike_are_not_copies():

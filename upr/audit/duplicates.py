@@ -5,11 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from upr import console
+from upr import console, trees
 from upr.data import identity, sketches
 from upr.data.datasets import Datasets
 from upr.data.images import Frame
-from upr.data.source import Source, prefetched, spans
+from upr.data.sketch_index import Index
+from upr.data.source import Source, spans
+
+_SEARCHED_AT_ONCE = 8192
 
 
 class Duplicate(NamedTuple):
@@ -20,28 +23,32 @@ class Duplicate(NamedTuple):
     exact: bool
 
 
+def _described(source: Source, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's sketch and hash."""
+    return trees.concatenate((sketches.of(batch), identity.hashes_of(batch)) for batch in source.batches(frame))
+
+
 def find(pool: Source, splits: Mapping[str, Source], frame: Frame) -> list[Duplicate]:
     """Streams the pool past the splits' images. Labels play no part."""
-    described = [(sketches.of(b), identity.hashes_of(b)) for source in splits.values() for b in source.batches(frame)]
-    references, digests = map(np.concatenate, zip(*described, strict=True))
-    by_digest = {digest: index for index, digest in enumerate(digests.tolist())}
+    references, hashes = trees.concatenate(_described(source, frame) for source in splits.values() if len(source))
+    index, by_hash = Index(references), {value: row for row, value in enumerate(hashes.tolist())}
     names, starts = list(splits), np.cumsum([0, *map(len, splits.values())])
 
     def search(rows: np.ndarray) -> list[Duplicate]:
-        batch = pool.read(rows, frame)
-        best, similarity, is_copy = sketches.match(sketches.of(batch), references)
-        same = np.array([by_digest.get(digest, -1) for digest in identity.hashes_of(batch).tolist()])
+        queries, hashes = _described(pool.select(rows), frame)
+        original, similarity = index.originals(queries)
+        same = np.array([by_hash.get(value, -1) for value in hashes.tolist()])
         exact = same >= 0
-        best, shown = np.where(exact, same, best), np.where(exact, 1.0, np.minimum(similarity, 1.0))
-        split = np.searchsorted(starts, best, side="right") - 1
+        original, shown = np.where(exact, same, original), np.where(exact, 1.0, np.minimum(similarity, 1.0))
+        split = np.searchsorted(starts, original, side="right") - 1
+        row = original - starts[split]
         return [
-            Duplicate(int(rows[i]), names[split[i]], int(best[i] - starts[split[i]]), float(shown[i]), bool(exact[i]))
-            for i in np.flatnonzero(exact | is_copy)
+            Duplicate(int(rows[i]), names[split[i]], int(row[i]), float(shown[i]), bool(exact[i]))
+            for i in np.flatnonzero(original >= 0)
         ]
 
-    parts = spans(len(pool), 256)
-    bar = console.progress(prefetched(search, parts), total=len(parts), desc="Seeking duplicates", delay=3, leave=False)
-    return [duplicate for part in bar for duplicate in part]
+    bar = console.progress(spans(len(pool), _SEARCHED_AT_ONCE), desc="Seeking duplicates", delay=3, leave=False)
+    return [duplicate for rows in bar for duplicate in search(rows)]
 
 
 def of_labeled(pool: Source, data: Datasets) -> tuple[list[Duplicate], np.ndarray]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from upr import augment, metrics, trees
+from upr import augment, console, metrics, trees
 from upr.audit import share
 from upr.audit.pilots import Pilots
 from upr.data import identity, labels
@@ -89,16 +89,17 @@ def _from_features(pilots: Pilots, data: Datasets, pool: Source, *, whole: bool)
     y = np.append(labels.of(train), np.full(len(sampled), k))
     fold = np.concatenate([_folds(part, data.frame, _FOLDS) for part in parts])
 
-    def cross_fitted(predict: Callable[[np.ndarray, np.ndarray], Predictions]) -> Predictions:
-        by_fold = trees.concatenate(predict(fold != index, x[fold == index]) for index in np.unique(fold))
+    def cross_fitted(name: str, predict: Callable[[np.ndarray, np.ndarray], Predictions]) -> Predictions:
+        indices = console.progress(np.unique(fold), desc=f"Fitting {name}", unit=" folds", leave=False)
+        by_fold = trees.concatenate(predict(fold != index, x[fold == index]) for index in indices)
         return trees.take(by_fold, np.argsort(np.argsort(fold, kind="stable")))
 
     def without_pool(kept: np.ndarray, features: np.ndarray) -> Predictions:
         kept = kept & (y < k)
         return _by_neighbours(features, x[kept], _linear_probe(x[kept], y[kept], k)(features))
 
-    scored = cross_fitted(lambda kept, features: _linear_probe(x[kept], y[kept], k)(features))
-    blind = cross_fitted(without_pool)
+    scored = cross_fitted("probes", lambda kept, features: _linear_probe(x[kept], y[kept], k)(features))
+    blind = cross_fitted("blind probes", without_pool)
     of_pool, rest = [trees.take(scored, y == k)], rest if whole else rest[:0]
     if len(rest):
         probe = _linear_probe(x[fold != 0], y[fold != 0], k)

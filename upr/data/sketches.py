@@ -4,7 +4,7 @@ import numpy as np
 
 from upr.pixels import Pixels
 
-_LEAST_SIMILARITY = 0.85
+LEAST_SIMILARITY = 0.85
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _FREQUENCIES, _BLOCK, _GROUPS = 12, 8192, 16
 
@@ -33,6 +33,12 @@ def of(pixels: Pixels) -> np.ndarray:
     return np.stack([spectra[..., 0::2], spectra[..., 1::2]], axis=1).reshape(len(spectra), 2, count**2 // 2)
 
 
+def similarities(queries: np.ndarray, references: np.ndarray) -> np.ndarray:
+    """Cosines [queries, references]: of the image as it is or mirrored, whichever is higher."""
+    even, odd = (queries[:, part] @ references[:, part].T for part in range(2))
+    return np.add(even, np.abs(odd, out=odd), out=even)
+
+
 def match(queries: np.ndarray, references: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each query its nearest reference, their similarity, and whether it is a copy of that reference.
 
@@ -40,8 +46,7 @@ def match(queries: np.ndarray, references: np.ndarray) -> tuple[np.ndarray, np.n
     """
     best, by_group = np.zeros(len(queries), int), np.zeros((len(queries), _GROUPS), np.float32)
     for start in range(0, len(references), _BLOCK):
-        even, odd = (queries[:, part] @ references[start : start + _BLOCK, part].T for part in range(2))
-        block = np.add(even, np.abs(odd, out=odd), out=even)  # The better of as it is, and mirrored.
+        block = similarities(queries, references[start : start + _BLOCK])
         found = block.argmax(axis=1)
         best = np.where(block[np.arange(len(block)), found] > by_group.max(axis=1), start + found, best)
         edges = np.unique(np.arange(_GROUPS) * block.shape[1] // _GROUPS)
@@ -49,4 +54,4 @@ def match(queries: np.ndarray, references: np.ndarray) -> tuple[np.ndarray, np.n
     by_group.sort(axis=1)
     similarity, to_the_rest = by_group[:, -1], 1 - by_group[:, -4]  # That is about the fourth nearest.
     allowed_fraction = np.maximum(0.1, 0.6 * to_the_rest)  # Set on planted copies in CIFAR, and on Fashion-MNIST.
-    return best, similarity, (similarity >= _LEAST_SIMILARITY) & (1 - similarity <= allowed_fraction * to_the_rest)
+    return best, similarity, (similarity >= LEAST_SIMILARITY) & (1 - similarity <= allowed_fraction * to_the_rest)
