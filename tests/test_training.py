@@ -14,7 +14,7 @@ from tensorboardX.proto import event_pb2
 import upr
 from tests import toys
 from tests.toys import PAPER, advanced, assert_same_path
-from upr import runtime
+from upr import recipe, runtime
 from upr.composer import Position
 from upr.data import feeds, source
 from upr.errors import Diverged
@@ -109,7 +109,15 @@ def test_a_streamed_step_reads_one_batch_and_a_host_only_its_slots(toy, monkeypa
     np.testing.assert_array_equal(half, whole[:, 8:])
 
 
-def test_bfloat16_follows_float32(toy):
+@pytest.mark.cpu
+@pytest.mark.parametrize(("lacks", "expected"), [(True, "float32"), (False, "bfloat16")])
+def test_bfloat16_is_used_only_where_the_processor_has_it(toy, monkeypatch, lacks, expected):
+    monkeypatch.setattr(runtime, "_cpu_lacks_bfloat16", lambda: lacks)
+    assert np.dtype(recipe.build(toys.config(toy, train__precision="bfloat16"), 3, None).dtype).name == expected
+
+
+def test_bfloat16_follows_float32(toy, monkeypatch):
+    monkeypatch.setattr(runtime, "_cpu_lacks_bfloat16", lambda: False)
     wide = PAPER | {"model__width": 1 / 4, "train__batch_size": 32}
     single, half = (advanced(toys.config(toy, train__precision=p, **wide), 1, [1]) for p in ("float32", "bfloat16"))
     assert not np.array_equal(single[1], half[1])

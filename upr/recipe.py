@@ -182,7 +182,7 @@ def _predictor(
     network = Network(backbone, k + extra_outputs, head, model.dropout, architecture.shipped)
     return Predictor(
         network.with_backbone(
-            dtype=getattr(jnp, config.train.precision) if architecture.rounds_safely else jnp.float32
+            dtype=runtime.dtype(config.train.precision) if architecture.rounds_safely else jnp.float32
         ),
         num_classes=k,
         frame=datasets.frame_of(config.data),
@@ -208,7 +208,7 @@ def build(config: Config, num_classes: int, normalization: Normalization) -> Rec
         predictor=scoring,
         architecture=architecture,
         weights=config.model.weights,
-        dtype=getattr(jnp, train.precision),
+        dtype=runtime.dtype(train.precision),
         task=_task(config, num_classes),
         method=config.prescription.method,
         objective=objective,

@@ -3,10 +3,14 @@
 import functools
 import importlib.metadata
 import importlib.util
+import platform
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 from upr import cache, heap
 
@@ -29,6 +33,16 @@ def on_cpu() -> bool:
 
 def on_gpu() -> bool:
     return jax.default_backend() == "gpu"
+
+
+@functools.cache
+def _cpu_lacks_bfloat16() -> bool:
+    return platform.machine() == "x86_64" and "avx512_bf16" not in Path("/proc/cpuinfo").read_text()
+
+
+def dtype(precision: str) -> DTypeLike:
+    """A CPU with no instructions for bfloat16 gets float32, which is then both faster and more exact."""
+    return jnp.float32 if on_cpu() and _cpu_lacks_bfloat16() else getattr(jnp, precision)
 
 
 def jit(function: Callable[..., Any], *, deterministic: bool = True, **options: Any) -> Any:
