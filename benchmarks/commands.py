@@ -90,7 +90,7 @@ def run(flags: Any) -> None:
                 seconds, peak, _ = harness.python("-m", "upr.main", name, *arguments)
                 called = python.call("seconds", name, folder, settings)
                 rows.setdefault(name, [name]).extend(
-                    [f"{seconds:.1f}", f"{called:.1f}" if called else "", f"{peak:.1f}"]
+                    [f"{seconds:.1f}", f"{called:.1f}" if called else "n/a", f"{peak:.1f}"]
                 )
     harness.show(
         ["", *(f"{size}: {what}" for size in SIZES for what in ("command, s", "Python, s", "peak GiB"))], rows.values()

@@ -137,6 +137,12 @@ class Machine:
                 net(torch.zeros(INFERENCE_BATCH, 3, case.side, case.side))
         return training.get_total_flops(), inference.get_total_flops()
 
+    def precisions(self) -> list[str]:
+        """Those that it has instructions for."""
+        from upr import runtime
+
+        return [name for name in ("float32", "bfloat16") if np.dtype(runtime.dtype(name)).name == name]
+
     def rate(self, precision: str) -> float:
         """Operations a second in a large matrix product."""
         from upr import runtime

@@ -21,7 +21,7 @@ _SAME_HEAP = {"eager, upr's heap": (False, True), "compile, upr's heap": (True, 
 
 def run(flags: Any) -> None:
     with harness.scratch(), harness.Worker(Machine) as machine:
-        rates = {precision: machine.call("rate", precision) for precision in ("float32", "bfloat16")}
+        rates = {precision: machine.call("rate", precision) for precision in machine.call("precisions")}
         hardware, on_cpu = machine.call("describe")
         print(
             f"{hardware}; matrix products at",
@@ -57,4 +57,4 @@ def run(flags: Any) -> None:
                         row.append(f"{100 * operations[work] / median['upr'] / rate:.0f}%")
                         row.append(" / ".join(f"{measured[name][0] - median[name]:.0f}" for name in ("upr", "compile")))
                         peaks = (f"{sides[name].call('peak_gib'):.1f}" for name in ("upr", "eager"))
-                        print("|", " | ".join([*row, " / ".join(peaks) if work == "train" else ""]), "|", flush=True)
+                        print("|", " | ".join([*row, " / ".join(peaks) if work == "train" else "n/a"]), "|", flush=True)

@@ -17,7 +17,7 @@ from upr.runs import folder as run_folder
 STORED = Path(__file__).parent / "stored"
 
 
-@pytest.mark.parametrize("release", ["0.1", "0.2", "0.2/frozen", "0.2/fine_tuned", "0.2/paper", "0.3/kernel"])
+@pytest.mark.parametrize("release", ["0.1", "0.2", "0.2/frozen", "0.2/fine_tuned", "0.2/paper", "0.3", "0.3/kernel"])
 def test_a_stored_run_predicts_what_it_did_and_resumes(release, tmp_path, monkeypatch):
     monkeypatch.chdir(STORED / "0.2")  # Where the pretrained weights are.
     folder = shutil.copytree(STORED / release / "run", tmp_path / "run")
@@ -46,14 +46,16 @@ def test_a_stored_run_predicts_what_it_did_and_resumes(release, tmp_path, monkey
     assert run_folder.read(folder).used == pytest.approx(used)
 
 
-def test_stored_prepared_data_has_its_pixels_and_labels():
-    found, expected = open_source(STORED / "0.1/prepared"), open_source("digits:train[:12]")
+@pytest.mark.parametrize("release", ["0.1", "0.3"])
+def test_stored_prepared_data_has_its_pixels_and_labels(release):
+    found, expected = open_source(STORED / release / "prepared"), open_source("digits:train[:12]")
     np.testing.assert_array_equal(found.pixels(Frame(8)).canvas, expected.pixels(Frame(8)).canvas)
     assert (found.labels.tolist(), found.class_names) == (expected.labels.tolist(), expected.class_names)
 
 
-def test_a_stored_sweep_and_its_file_of_runs_give_one_report(tmp_path):
-    pages = [upr.report([STORED / "0.2" / name], tmp_path) for name in ("sweep", "runs.csv")]
+@pytest.mark.parametrize("release", ["0.2", "0.3"])
+def test_a_stored_sweep_and_its_file_of_runs_give_one_report(release, tmp_path):
+    pages = [upr.report([STORED / release / name], tmp_path) for name in ("sweep", "runs.csv")]
     assert pages[0] == pages[1] and "95% intervals" in pages[0][0]
 
 
