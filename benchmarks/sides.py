@@ -141,6 +141,7 @@ class Machine:
         """Those that it has instructions for."""
         from upr import runtime
 
+        runtime.configure()
         return [name for name in ("float32", "bfloat16") if np.dtype(runtime.dtype(name)).name == name]
 
     def rate(self, precision: str) -> float:

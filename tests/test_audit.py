@@ -281,7 +281,9 @@ def test_a_resumed_run_keeps_its_decisions_and_will_not_go_on_without_them(dirty
 
 def test_a_narrow_student_does_not_wreck_its_teachers_weights(tmp_path):
     changes = {"compare": False, "model.width": 1 / 32, "train.steps": 100, "data.test": "digits:test[:250]"}
-    config = upr.load_config("quickstart", DIGITS | changes | {"data.universum": "digits:pool[:250] + digits:test[250:]"})
+    config = upr.load_config(
+        "quickstart", DIGITS | changes | {"data.universum": "digits:pool[:250] + digits:test[250:]"}
+    )
     results = upr.train(config, tmp_path, devices=jax.devices()[:1])
     assert results["pool_model_labelled"] > 150 and results["test_error"] < 10
 
