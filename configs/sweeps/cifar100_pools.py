@@ -7,13 +7,15 @@ def get_sweep() -> Sweep:
     return Sweep(
         config="cifar10_small",
         settings={
-            "data.train": "tfds:cifar100:train[:4000]",
             "data.test": "tfds:cifar100:train[45000:]",
             "data.unknown": "tfds:fashion_mnist:test[:2000]",
             "prescription.clean": "off",
-            "train.steps": 400,
             "train.label_smoothing": 0,
             "train.evaluate_every": 0,
+        },
+        rows={
+            "short": {"data.train": "tfds:cifar100:train[:4000]", "train.steps": 400},
+            "long": {"data.train": "tfds:cifar100:train[:2000]", "train.steps": 1200},
         },
         columns={
             **methods("none"),

@@ -1,4 +1,4 @@
-"""Searching many sketches without comparing each pair: an inverted file, with sampled sketches as the cells' centres."""
+"""Searching many sketches without comparing each pair: an inverted file, whose centres are sampled sketches."""
 
 import math
 
