@@ -1,5 +1,6 @@
 """The pieces of Outlier Exposure's recipes. `python -m benchmarks parity` runs them beside the peers' own code."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from tests import toys
 from upr import objectives
 from upr.composer import Batch, Targets
 from upr.data import datasets
+from upr.models import cifar_resnets
 from upr.runs.describe import load_data
 
 
@@ -88,3 +90,8 @@ def test_rotated_copies_of_the_labeled_images_join_the_pool(toy, tmp_path, count
     assert len(added) == len(pixels.length) - 70 == 6 * count
     turned = [[np.rot90(image, turns).tobytes() in added for turns in range(4)] for image in images]
     assert np.sum(turned, axis=0).tolist() == [0, *[2 * count] * 3] and np.sum(turned, axis=1).tolist() == [count] * 6
+
+
+def test_dropout_zeroes_its_share_and_keeps_the_mean():
+    found = np.asarray(cifar_resnets.dropout(jax.random.key(0), 0.3, jnp.ones((301, 333))))
+    assert np.mean(found == 0) == pytest.approx(0.3, abs=0.005) and found.mean() == pytest.approx(1, abs=0.01)

@@ -1,5 +1,7 @@
 """The two networks of out-of-distribution benchmarks on CIFAR. Layers have the names of their PyTorch originals."""
 
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -11,6 +13,13 @@ _TORCH_DEFAULT = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 
 def head(features: jax.Array, outputs: int) -> jax.Array:
     return nn.Dense(outputs, kernel_init=_TORCH_DEFAULT, name="head")(features)
+
+
+def dropout(key: jax.Array, rate: float, x: jax.Array) -> jax.Array:
+    """With `rate` rounded to 256ths. A byte for each unit is a quarter of `nn.Dropout`'s random bits."""
+    dropped = min(round(256 * rate), 255)
+    draws = jax.random.bits(key, (-(-x.size // 4),), jnp.uint32).view(jnp.uint8)[: x.size].reshape(x.shape)
+    return jnp.where(draws >= dropped, x * (256 / (256 - dropped)), 0)
 
 
 class ResNet18(resnet.ResNet18):
@@ -42,7 +51,8 @@ class WideResNet(resnet.Residual):
             y = nn.relu(
                 self.norm(self.padded_conv(y, channels, 3, stride, f"{name}.conv1"), f"{name}.bn2", train=train)
             )
-            y = nn.Dropout(self.drop_rate, deterministic=not train, name=f"{name}.dropout")(y)
+            if train and self.drop_rate:
+                y = self.over_channels(functools.partial(dropout, self.make_rng("dropout"), self.drop_rate), y)
             return x + self.padded_conv(y, channels, 3, 1, f"{name}.conv2")
 
         x = self.padded_conv(x, self.channels(16), 3, 1, "conv1")

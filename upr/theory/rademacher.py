@@ -30,7 +30,7 @@ class Estimate:
         return not self.draws
 
     def scaled(self, c: float) -> "Estimate":
-        """R(cF) = |c| R(F)."""
+        """R(cF) = `|c|` R(F)."""
         return Estimate(abs(c) * self.value, abs(c) * self.standard_error, self.draws)
 
     def __float__(self) -> float:
@@ -123,6 +123,6 @@ def contraction_bound(rademacher: float, lipschitz: float) -> float:
 
 
 def massart_bound(values: ArrayLike) -> float:
-    """max ‖f‖ · sqrt(2 log |F|) / n, counting the functions that differ on the points."""
+    """max ‖f‖ · sqrt(2 log `|F|`) / n, counting the functions that differ on the points."""
     table = np.unique(checks.array("values", values, "functions", "points"), axis=0)
     return float(np.linalg.norm(table, axis=1).max()) * math.sqrt(2 * math.log(len(table))) / table.shape[1]
