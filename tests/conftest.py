@@ -26,6 +26,8 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "cpu: needs the CPU, or its four devices")
     if not config.getoption("accelerator"):
         os.environ["JAX_PLATFORMS"] = "cpu"
+        # Programs here are small and run briefly, so compiling them is most of the time.
+        os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes")
         return
     # Several processes share the device, and the tolerances are those of true float32.
     os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", JAX_DEFAULT_MATMUL_PRECISION="highest")

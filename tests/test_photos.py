@@ -89,7 +89,7 @@ def test_pretrained_features_sort_the_pool_once_and_other_weights_are_another_ru
 
     safetensors.numpy.save_file(tensors | {"bn1.bias": tensors["bn1.bias"] + 1}, tmp_path / "model.safetensors")
     config.model.weights = str(tmp_path)
-    with pytest.raises(upr.InputError, match="other pretrained weights"):
+    with pytest.raises(upr.InputError, match="other weights"):
         upr.train(config, tmp_path / "run")
 
 

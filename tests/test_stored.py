@@ -56,7 +56,7 @@ def test_stored_prepared_data_has_its_pixels_and_labels(release):
 @pytest.mark.parametrize("release", ["0.2", "0.3"])
 def test_a_stored_sweep_and_its_file_of_runs_give_one_report(release, tmp_path):
     pages = [upr.report([STORED / release / name], tmp_path) for name in ("sweep", "runs.csv")]
-    assert pages[0] == pages[1] and "95% intervals" in pages[0][0]
+    assert pages[0] == pages[1] and "95% interval" in pages[0][0]
 
 
 def test_preparing_again_what_an_earlier_release_prepared_changes_nothing(tmp_path):
