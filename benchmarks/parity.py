@@ -13,7 +13,6 @@ import torch
 from flax import traverse_util
 
 import upr
-from benchmarks import harness
 from upr import distributed, recipe, runtime
 from upr.data import feeds
 from upr.data.images import Frame
@@ -71,14 +70,15 @@ def _openood(folder: Path) -> Callable[[Any, upr.Config, Batches, Batches], floa
         ):
             _run_part(folder / f"{file}.py", {name}, scope)
         optimizer = of(lr=0.1, momentum=0.9, weight_decay=5e-4, num_epochs=config.train.steps / STEPS)
-        loaders = ([{"data": x, "label": y} for x, y in batches] for batches in (labeled, pool))
+        kinds: Any = ([{"data": x, "label": y} for x, y in batches] for batches in (labeled, pool))
+        loaders = (torch.utils.data.DataLoader(batches, batch_size=None) for batches in kinds)
         trainer = scope["OETrainer"](net, *loaders, of(optimizer=optimizer, trainer=of(lambda_oe=0.5)))
         return trainer.train_epoch(0)[1]["loss"]
 
     return train
 
 
-def _compare(name: str, net: Any, train: Callable[[Any, upr.Config, Batches, Batches], float]) -> list[str]:
+def _compare(name: str, net: Any, train: Callable[[Any, upr.Config, Batches, Batches], float]) -> str:
     config = upr.load_config(name, {"train.batch_size": BATCH, "model.weights": "", "train.steps_per_call": 1})
     config.model.options = {"drop_rate": 0.0} if config.model.name == "wrn40_2" else {}
     images = np.random.default_rng(0).integers(0, 256, (400, 8, 8, 3), np.uint8).repeat(4, axis=1).repeat(4, axis=2)
@@ -103,7 +103,8 @@ def _compare(name: str, net: Any, train: Callable[[Any, upr.Config, Batches, Bat
         torch.cat([(after[key] - first[key]).ravel() for key, _ in net.named_parameters()])
         for after in (last, net.state_dict())
     )
-    return [name, f"{loss:.5f}", f"{their_loss:.5f}", f"{float((ours - theirs).norm() / theirs.norm()):.1e}"]
+    difference = float((ours - theirs).norm() / theirs.norm())
+    return f"loss {loss:.5f}, the peer's {their_loss:.5f}; {STEPS} updates differ by {difference:.1e} of their length"
 
 
 def run(flags: Any) -> None:
@@ -125,5 +126,5 @@ def run(flags: Any) -> None:
         "cifar10_openood": (resnet(), _openood(openood / "openood/trainers")),
     }
     with jax.default_matmul_precision("highest"):
-        rows = [_compare(name, *case) for name, case in cases.items()]
-    harness.show(["config", "our loss", "the peer's loss", f"relative difference of {STEPS} updates"], rows)
+        for name, case in cases.items():
+            print(f"- {name}: {_compare(name, *case)}", flush=True)
