@@ -28,7 +28,7 @@ SUITES = (
 )
 
 flags.DEFINE_integer("rounds", 3, "how many turns each side takes")
-flags.DEFINE_list("cases", [], "for steps: only these, such as convnet21@1 or fastnet@0.5")
+flags.DEFINE_list("cases", [], "for steps, scores and parity: only these, such as fastnet@0.5 or cifar10_oe")
 flags.DEFINE_list("works", ["train", "infer"], "for steps: what to time")
 flags.DEFINE_string("train", "tfds:cifar10:train[:4000]", "for whole runs: the labeled images")
 flags.DEFINE_string("test", "tfds:cifar10:test", "for whole runs: the test images")

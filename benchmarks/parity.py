@@ -1,6 +1,7 @@
 """From the same weights and batches, our steps beside those of the peers' own networks and training loops."""
 
 import ast
+import copy
 import runpy
 import types
 from collections.abc import Callable
@@ -19,7 +20,7 @@ from upr.data.images import Frame
 from upr.data.readers import arrays
 from upr.training.trainer import Trainer
 
-STEPS, BATCH = 3, 48
+STEPS, BATCH = 3, 24
 _NAMES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
 Batches = list[tuple[torch.Tensor, torch.Tensor]]
 
@@ -80,7 +81,8 @@ def _openood(folder: Path) -> Callable[[Any, upr.Config, Batches, Batches], floa
 
 def _compare(name: str, net: Any, train: Callable[[Any, upr.Config, Batches, Batches], float]) -> str:
     config = upr.load_config(name, {"train.batch_size": BATCH, "model.weights": "", "train.steps_per_call": 1})
-    config.model.options = {"drop_rate": 0.0} if config.model.name == "wrn40_2" else {}
+    # Winograd's rounding would put more inputs of a ReLU on the other side of zero, which hides real differences.
+    config.model.options = {"native": True} | ({"drop_rate": 0.0} if config.model.name == "wrn40_2" else {})
     images = np.random.default_rng(0).integers(0, 256, (400, 8, 8, 3), np.uint8).repeat(4, axis=1).repeat(4, axis=2)
     known, pool = (arrays.from_arrays("made", part, np.arange(200) % 10) for part in np.split(images, 2))
     data = feeds.TrainingSet.of(Frame(32), known, pool)
@@ -96,15 +98,19 @@ def _compare(name: str, net: Any, train: Callable[[Any, upr.Config, Batches, Bat
         labeled.append((x[y < 10], y[y < 10]))
         outliers.append((x[y == 10], y[y == 10]))
         loss = 0.8 * loss + 0.2 * float(trainer.advance(1)["loss"])  # As all three peers report it.
-    their_loss = train(net, config, labeled, outliers)
+    exact = copy.deepcopy(net).double()
+    train(net, config, labeled, outliers)
+    their_loss = train(exact, config, *([(x.double(), y) for x, y in kind] for kind in (labeled, outliers)))
 
-    last = _as_torch(trainer.checkpoint()["variables"])
-    ours, theirs = (
+    ours, single, double = (
         torch.cat([(after[key] - first[key]).ravel() for key, _ in net.named_parameters()])
-        for after in (last, net.state_dict())
+        for after in (_as_torch(trainer.checkpoint()["variables"]), net.state_dict(), exact.state_dict())
     )
-    difference = float((ours - theirs).norm() / theirs.norm())
-    return f"loss {loss:.5f}, the peer's {their_loss:.5f}; {STEPS} updates differ by {difference:.1e} of their length"
+    our_error, their_error = (100 * float((update - double).norm() / double.norm()) for update in (ours, single))
+    return (
+        f"loss {loss:.5f}, the peer's {their_loss:.5f}. From the peer's {STEPS} updates in float64, "
+        f"ours differ by {our_error:.2f}% and its own in float32 by {their_error:.2f}%"
+    )
 
 
 def run(flags: Any) -> None:
@@ -126,5 +132,5 @@ def run(flags: Any) -> None:
         "cifar10_openood": (resnet(), _openood(openood / "openood/trainers")),
     }
     with jax.default_matmul_precision("highest"):
-        for name, case in cases.items():
-            print(f"- {name}: {_compare(name, *case)}", flush=True)
+        for name in flags.cases or cases:
+            print(f"- {name}: {_compare(name, *cases[name])}", flush=True)

@@ -91,6 +91,10 @@ def test_the_papers_configs_prepare_their_data_and_train(tmp_path, monkeypatch):
     archives = {"cifar10": cifar10_archive(ten, ten), "cifar100": cifar100_archive(hundred, hundred)}
     go_offline(tmp_path, monkeypatch, archives | {"stl10": stl10_archive()})
     write_imagenet(tmp_path)
+    for split, index in itertools.product(("train", "val"), range(4)):
+        path = tmp_path / f"data/tiny-imagenet-200/{split}/n{index:08}/0.jpg"
+        path.parent.mkdir(parents=True)
+        path.write_bytes(toys.encoded(toys.noise(1, index + 1, (64, 64))[0], "JPEG"))
 
     classes = {"cifar10": 10, "cifar100": 100, "cifar100_coarse": 20, "stl10": 10, "stl10_tiny": 10, "imagenet": 1000}
     for name, count in classes.items():

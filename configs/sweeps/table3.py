@@ -13,7 +13,7 @@ def get_sweep() -> Sweep:
     }
     return Sweep(
         config="cifar10",
-        settings={"note": "As in the paper, no pool is cleaned. CIFAR stands in for the withdrawn Tiny Images."},
+        settings={"note": "As in the paper, no pool is cleaned. Other sets stand in for the withdrawn Tiny Images."},
         rows={row: data_of(config) for row, config in configs.items()},
         columns=methods("none", "uniform", "dustbin", "background"),
     )

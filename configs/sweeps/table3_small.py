@@ -6,6 +6,8 @@ from upr.studies.grid import Sweep, data_of, methods
 def get_sweep() -> Sweep:
     configs = {"CIFAR-10": "cifar10", "CIFAR-100 fine": "cifar100", "CIFAR-100 coarse": "cifar100_coarse"}
     rows = {row: data_of(config) for row, config in configs.items()}
+    for row in ("CIFAR-100 fine", "CIFAR-100 coarse"):
+        rows[row]["data.universum"] = "tfds:cifar10:train"  # So that TFDS has all of the data.
     return Sweep(
         config="cifar10_tiny",
         settings={"prescription.clean": "off", "data.unknown": "tfds:fashion_mnist:test[:2000]"},
