@@ -70,7 +70,8 @@ def _openood(folder: Path) -> Callable[[Any, upr.Config, Batches, Batches], floa
             ("oe_trainer", "OETrainer"),
         ):
             _run_part(folder / f"{file}.py", {name}, scope)
-        optimizer = of(lr=0.1, momentum=0.9, weight_decay=5e-4, num_epochs=config.train.steps / STEPS)
+        rate, epochs = config.train.learning_rate, config.train.steps / STEPS
+        optimizer = of(lr=rate, momentum=0.9, weight_decay=5e-4, num_epochs=epochs)
         kinds: Any = ([{"data": x, "label": y} for x, y in batches] for batches in (labeled, pool))
         loaders = (torch.utils.data.DataLoader(batches, batch_size=None) for batches in kinds)
         trainer = scope["OETrainer"](net, *loaders, of(optimizer=optimizer, trainer=of(lambda_oe=0.5)))
@@ -82,7 +83,10 @@ def _openood(folder: Path) -> Callable[[Any, upr.Config, Batches, Batches], floa
 def _compare(name: str, net: Any, train: Callable[[Any, upr.Config, Batches, Batches], float]) -> str:
     config = upr.load_config(name, {"train.batch_size": BATCH, "model.weights": "", "train.steps_per_call": 1})
     # Winograd's rounding would put more inputs of a ReLU on the other side of zero, which hides real differences.
-    config.model.options = {"native": True} | ({"drop_rate": 0.0} if config.model.name == "wrn40_2" else {})
+    config.model.options = {"native": True}
+    if config.model.name == "wrn40_2":
+        config.model.options |= {"drop_rate": 0.0, "blocks": len(net.block1.layer)}
+    config.train.learning_rate = 0.001  # At 0.1, rounding errors grow to the size of an update within these steps.
     images = np.random.default_rng(0).integers(0, 256, (400, 8, 8, 3), np.uint8).repeat(4, axis=1).repeat(4, axis=2)
     known, pool = (arrays.from_arrays("made", part, np.arange(200) % 10) for part in np.split(images, 2))
     data = feeds.TrainingSet.of(Frame(32), known, pool)
@@ -123,7 +127,8 @@ def run(flags: Any) -> None:
     wide = runpy.run_path(str(exposure / "CIFAR/models/wrn.py"))["WideResNet"]
     resnet = runpy.run_path(str(openood / "openood/networks/resnet18_32x32.py"))["ResNet18_32x32"]
     cases = {
-        "cifar10_oe": (wide(40, 10, 2), _script(exposure / "CIFAR/oe_scratch.py")),
+        # With 10 layers, rounding hides less.
+        "cifar10_oe": (wide(10, 10, 2), _script(exposure / "CIFAR/oe_scratch.py")),
         "cifar10_oe_tune": (wide(40, 10, 2), _script(exposure / "CIFAR/oe_tune.py")),
         "cifar10_energy_tune": (
             wide(40, 10, 2),

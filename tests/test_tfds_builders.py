@@ -1,6 +1,7 @@
 """TFDS's real builders on archives in the official layouts. Needs the tfds extra."""
 
 import importlib.util
+import itertools
 import subprocess
 import sys
 
