@@ -5,8 +5,10 @@ import tempfile
 import hypothesis
 import pytest
 
-# Before JAX starts: four devices, and nothing read from or written to the user's own caches.
-_HOME = tempfile.mkdtemp(prefix="upr-tests-")
+# Before JAX starts: four devices, and nothing read from or written to the user's own caches. The workers share one.
+_IS_WORKER = "PYTEST_XDIST_WORKER" in os.environ
+_HOME = os.environ["XDG_CACHE_HOME"] if _IS_WORKER else tempfile.mkdtemp(prefix="upr-tests-")
+_LONGEST_FIRST = ["test_audit", "test_training", "test_hosts", "test_stored", "test_examples", "test_photos"]
 os.environ.update(
     JAX_NUM_CPU_DEVICES="4",
     XDG_CACHE_HOME=_HOME,
@@ -24,6 +26,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cpu: needs the CPU, or its four devices")
+    config.addinivalue_line("markers", "pictures: its runs draw their batch and their curves")
     if not config.getoption("accelerator"):
         os.environ["JAX_PLATFORMS"] = "cpu"
         # Programs here are small and run briefly, so compiling them is most of the time.
@@ -37,13 +40,18 @@ def pytest_configure(config):
         raise pytest.UsageError("JAX sees no accelerator; install the cuda or tpu extra, or leave out --accelerator.")
 
 
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: [*_LONGEST_FIRST, item.path.stem].index(item.path.stem))
+
+
 def pytest_runtest_setup(item):
     if item.config.getoption("accelerator") and item.get_closest_marker("cpu"):
         pytest.skip("It needs the CPU.")
 
 
 def pytest_unconfigure():
-    shutil.rmtree(_HOME, ignore_errors=True)
+    if not _IS_WORKER:
+        shutil.rmtree(_HOME, ignore_errors=True)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -51,6 +59,14 @@ def _configured():
     from upr import runtime
 
     runtime.configure()
+
+
+@pytest.fixture(autouse=True)
+def _pictures_on_request(request, monkeypatch):
+    """They take seconds of each toy run. Shared fixtures and other processes always draw them."""
+    if not request.node.get_closest_marker("pictures"):
+        monkeypatch.setattr("upr.training.plots.draw_batch", lambda *_: None)
+        monkeypatch.setattr("upr.training.plots.draw_curves", lambda *_: None)
 
 
 @pytest.fixture(scope="session")

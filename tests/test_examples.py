@@ -49,6 +49,7 @@ def test_a_stock_flax_network_goes_from_training_to_export_on_four_devices(examp
     np.testing.assert_allclose(found["confidence"], [row.confidence for row in expected], atol=1e-4)
 
 
+@pytest.mark.pictures
 def test_a_two_view_objective_trains_and_logs_its_own_metric(example):
     assert example("consistency.py")["test error"] < 5
     log = [json.loads(line) for line in Path("runs/consistency/log.jsonl").read_text().splitlines()]

@@ -48,6 +48,7 @@ def first_kernel(folder):
     return np.asarray(upr.load(folder).trained.forward.variables["params"]["conv1"]["kernel"]).transpose(3, 2, 0, 1)
 
 
+@pytest.mark.pictures
 def test_two_folders_give_a_calibrated_classifier_on_a_frozen_backbone(photos, tmp_path, capsys):
     settings, tensors = photos
     results = upr.train(upr.load_config("photos", settings), tmp_path, devices=jax.devices()[:1])

@@ -227,6 +227,7 @@ def test_a_full_disk_gets_one_line_and_the_run_resumes_the_same(toy, trained, tm
     np.testing.assert_array_equal(toys.weights(tmp_path / "disk.copy"), toys.weights(trained))
 
 
+@pytest.mark.pictures
 def test_a_run_with_the_papers_schedule_can_be_made_longer(toy, tmp_path):
     for folder, steps in (("once", 6), ("twice", 3), ("twice", 6)):
         results = upr.train(toys.config(toy, train__halve_every=2, train__steps=steps), tmp_path / folder)

@@ -9,7 +9,9 @@ import numpy as np
 
 from upr import plots, trees
 from upr.augment import View
-from upr.composer import Position
+from upr.composer import Batch, Pools, Position
+from upr.pixels import Pixels
+from upr.plan import Plan
 from upr.training.log import Record
 from upr.training.trainer import Trainer
 
@@ -34,9 +36,14 @@ def first_batch(trainer: Trainer) -> tuple[np.ndarray, np.ndarray]:
     if trainer.recipe.predictor.frozen:
         composer = dataclasses.replace(composer, views=(("main", View()),))
     slots = np.arange(min(composer.batch_size, _MOST))
-    planned, _ = jax.device_get(jax.jit(composer.plan)(pools, Position()))
-    images = trainer.data.read(trees.take(planned, slots))
-    batch, _ = jax.device_get(jax.jit(composer.next_batch)(pools, Position(), slots, images))
+
+    @jax.jit
+    def compose(pools: Pools, images: Pixels) -> tuple[Plan, Batch]:
+        return composer.plan(pools, Position())[0], composer.next_batch(pools, Position(), slots, images)[0]
+
+    # One program for both calls: compiling it costs far more than running it.
+    planned, _ = jax.device_get(compose(pools, trainer.data.frame.blank(len(slots))))
+    _, batch = jax.device_get(compose(pools, trainer.data.read(trees.take(planned, slots))))
     return np.clip(composer.normalization.undo(batch.inputs["main"]), 0, 1), batch.labels
 
 
