@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import tempfile
@@ -8,6 +9,9 @@ import pytest
 # Before JAX starts: four devices, and nothing read from or written to the user's own caches. The workers share one.
 _IS_WORKER = "PYTEST_XDIST_WORKER" in os.environ
 _HOME = os.environ["XDG_CACHE_HOME"] if _IS_WORKER else tempfile.mkdtemp(prefix="upr-tests-")
+_QUICK_COMPILER = (
+    "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes --xla_cpu_parallel_codegen_split_count=1"
+)
 _LONGEST_FIRST = ["test_audit", "test_training", "test_hosts", "test_stored", "test_examples", "test_photos"]
 os.environ.update(
     JAX_NUM_CPU_DEVICES="4",
@@ -15,6 +19,7 @@ os.environ.update(
     TFDS_DATA_DIR=os.path.join(_HOME, "tfds"),
     HF_HUB_OFFLINE="1",
 )
+gc.set_threshold(200_000)  # As in the command.
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 hypothesis.settings.load_profile("seeded")
 
@@ -30,7 +35,7 @@ def pytest_configure(config):
     if not config.getoption("accelerator"):
         os.environ["JAX_PLATFORMS"] = "cpu"
         # Programs here are small and run briefly, so compiling them is most of the time.
-        os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes")
+        os.environ.setdefault("XLA_FLAGS", _QUICK_COMPILER)
         return
     # Several processes share the device, and the tolerances are those of true float32.
     os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", JAX_DEFAULT_MATMUL_PRECISION="highest")
