@@ -157,8 +157,8 @@ def _frames(image: np.ndarray, random: np.random.Generator) -> list[np.ndarray]:
     """As from a hand-held burst: a little zoom, tilt and change of exposure."""
     frames = []
     for zoom in random.uniform(0.8, 1, 5):
-        left, top = random.uniform(0, 1 - zoom, 2)
-        box = tuple(len(image) * edge for edge in (left, top, left + zoom, top + zoom))
+        left, top = len(image) * random.uniform(0, 1 - zoom, 2)
+        box = (left, top, left + len(image) * zoom, top + len(image) * zoom)
         frame = (
             Image.fromarray(image).rotate(random.uniform(-3, 3), Image.Resampling.BILINEAR).resize((224, 224), box=box)
         )

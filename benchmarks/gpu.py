@@ -81,7 +81,7 @@ def run(flags: Any) -> None:
                 if time.monotonic() > deadline:
                     raise TimeoutError
                 _steps(case._replace(width=1 / 16) if on_cpu else case, precision, flags.rounds)
-    except (BrokenExecutor, subprocess.TimeoutExpired, TimeoutError):
+    except BrokenExecutor, subprocess.TimeoutExpired, TimeoutError:
         if time.monotonic() < deadline:
             raise
         print("\nThe time is up. `python -m benchmarks steps` has the other cases.")

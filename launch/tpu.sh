@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # launch/tpu.sh NAME ZONE --config=imagenet --workdir=SHARED_FOLDER [flags]
 # Every worker needs upr with its tpu extra, and the same mounted folders for the data and the run.
-# Set PYTHON to the workers' Python 3.11 or later. The run outlives the connection, and each worker logs to ~/upr.log.
+# Set PYTHON to the workers' Python 3.14. The run outlives the connection, and each worker logs to ~/upr.log.
 set -euo pipefail
 name=${1:?usage: launch/tpu.sh NAME ZONE --config=... [flags]}
 zone=${2:?usage: launch/tpu.sh NAME ZONE --config=... [flags]}

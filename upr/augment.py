@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 
 from upr.pixels import Pixels
 
-Op = Callable[[jax.Array, jax.Array], jax.Array]  # (key, image) -> image
+type Op = Callable[[jax.Array, jax.Array], jax.Array]  # (key, image) -> image
 
 
 def color_jitter(key: jax.Array, image: jax.Array) -> jax.Array:

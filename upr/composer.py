@@ -20,7 +20,7 @@ class Targets(NamedTuple):
     weights: Any
 
     @classmethod
-    def hard(cls, labels: np.ndarray, width: int = 1) -> "Targets":
+    def hard(cls, labels: np.ndarray, width: int = 1) -> Targets:
         """All weight on one class, in `width` columns."""
         weights = np.zeros((len(labels), width), np.float32)
         weights[:, 0] = 1
@@ -40,7 +40,7 @@ class Pools(NamedTuple):
     @classmethod
     def from_arrays(
         cls, images: np.ndarray, labels: np.ndarray, universum: np.ndarray, *, p: float, seed: int = 0
-    ) -> "Pools":
+    ) -> Pools:
         """From uint8 images [N, H, W, 3], their labels [N] in 0..k-1, and unlabeled images [M, H, W, 3]."""
         if images.dtype != np.uint8 or universum.dtype != np.uint8 or len(images) != len(labels):
             raise ValueError("Give uint8 images, and one label for each labeled image.")

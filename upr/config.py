@@ -184,7 +184,7 @@ def _convert(name: str, value: Any, kind: type) -> Any:
             return {"true": True, "1": True, "false": False, "0": False}[str(value).lower()]
         if isinstance(value, str | numbers.Real) and math.isfinite(number := float(value)) and kind(number) == number:
             return kind(number)
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         pass
     wanted = {str: "text", bool: "true or false", int: "a whole number", float: "a finite number"}
     raise InputError(f"{name} is {value!r}; give {wanted.get(kind, 'a JSON object')}.")

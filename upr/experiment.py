@@ -40,7 +40,7 @@ _OF_TEST = (
     "test_images_left_out", "test_views", "cross_validated", "known_kept",
 )  # fmt: skip
 _OF_UNKNOWN = ("auroc", "unknown_rejected", "unknown_images_left_out")
-Results = dict[str, Any]
+type Results = dict[str, Any]
 
 
 def _can_calibrate(keep: float, data: Datasets) -> bool:

@@ -101,7 +101,7 @@ def dump_csv(path: Path, headers: Sequence[str], rows: Iterable[Iterable[Any]]) 
     """In a column named path, ./ keeps a name both text and a path."""
     guards = ["./" if header == "path" else "'" for header in headers]
     with path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
-        csv.writer(file).writerows(map(as_text, row, guards) for row in itertools.chain([headers], rows))
+        csv.writer(file).writerows(map(as_text, row, guards, strict=True) for row in itertools.chain([headers], rows))
 
 
 def write_csv(path: Path, headers: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
@@ -115,7 +115,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     encoding = encoding or ("utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else None)
     try:
         return content.decode(encoding or "utf-8").removeprefix("\ufeff")
-    except (UnicodeError, LookupError):
+    except UnicodeError, LookupError:
         text = content.decode("cp1252", errors="replace")
     words = [word for word in re.findall(r"[a-zA-Z\x80-\uffff]+", text) if not word.isascii()]
     are_latin = (

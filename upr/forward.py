@@ -24,7 +24,7 @@ from upr.scores import Head, Score
 
 METHOD = "method"  # The name of the objective's own score.
 OWN = "own"  # Of the score that `calibrate` put in its place, if it did.
-Errors = dict[int, str]  # Why images could not be read, by their position in the source.
+type Errors = dict[int, str]  # Why images could not be read, by their position in the source.
 _BATCHES_AT_ONCE = 4  # Each holds its activations in memory.
 
 
@@ -37,7 +37,7 @@ class FittedScore:
     fitted: Any = None
 
 
-FittedScores = Mapping[str, FittedScore]
+type FittedScores = Mapping[str, FittedScore]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,7 +109,7 @@ class Predictions(NamedTuple):
     scores: dict[str, Any]  # By name; higher means more likely of a known class.
 
     @classmethod
-    def of(cls, probabilities: np.ndarray, scores: dict[str, Any]) -> "Predictions":
+    def of(cls, probabilities: np.ndarray, scores: dict[str, Any]) -> Predictions:
         ranking = (-probabilities).argsort(axis=-1, stable=True)[:, :5]
         return cls(ranking, np.take_along_axis(probabilities, ranking, axis=-1), scores)
 

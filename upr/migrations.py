@@ -12,7 +12,7 @@ import numpy as np
 from upr import files
 from upr.errors import InputError
 
-Stored = dict[str, Any]
+type Stored = dict[str, Any]
 
 
 def _settings_used_by_0_2(config: Stored, folder: Path) -> Stored:

@@ -30,7 +30,7 @@ class Task(NamedTuple):
 
 
 # (each view's output, the batch, the step) -> (losses [n], metrics). The mean of each metric is logged.
-LossFn = Callable[[dict[str, Output], Batch, jax.Array], tuple[jax.Array, dict[str, jax.Array]]]
+type LossFn = Callable[[dict[str, Output], Batch, jax.Array], tuple[jax.Array, dict[str, jax.Array]]]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

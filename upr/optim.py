@@ -24,7 +24,7 @@ class Optimizer:
         options: keywords for the Optax function behind the rule.
     """
 
-    make: "Rule"
+    make: Rule
     steps: int
     batch_size: int
     learning_rate: float = 0.0
@@ -67,7 +67,7 @@ class Optimizer:
         return optax.chain(clip, _grouped(group, rules))
 
 
-Rule = Callable[[Optimizer], optax.GradientTransformation]
+type Rule = Callable[[Optimizer], optax.GradientTransformation]
 
 
 def _grouped(group: Callable[[str, Any], str], rules: dict[str, Any]) -> optax.GradientTransformation:

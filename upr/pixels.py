@@ -13,16 +13,16 @@ class Pixels(NamedTuple):
     tall: Any  # bool [N]
 
     @classmethod
-    def of(cls, images: np.ndarray) -> "Pixels":
+    def of(cls, images: np.ndarray) -> Pixels:
         """From uint8 [N, H, W, 3]."""
         count, height, width, _ = images.shape
         canvas = images.swapaxes(1, 2) if height > width else images
         return cls(canvas, np.full(count, max(height, width), np.int32), np.full(count, height > width))
 
-    def take(self, rows: Any) -> "Pixels":
+    def take(self, rows: Any) -> Pixels:
         return Pixels(*(field[rows] for field in self))
 
-    def put(self, rows: np.ndarray | slice, pixels: "Pixels") -> None:
+    def put(self, rows: np.ndarray | slice, pixels: Pixels) -> None:
         for whole, part in zip(self, pixels, strict=True):
             whole[rows] = part
 

@@ -66,10 +66,10 @@ class Recipe:
         size, normalization = self.predictor.frame.side, self.predictor.normalization
         return Composer(self.batch_size, self.task.num_classes, size, normalization, tuple(views.items()))
 
-    def with_optimizer(self, **changes: Any) -> "Recipe":
+    def with_optimizer(self, **changes: Any) -> Recipe:
         return dataclasses.replace(self, optimizer=dataclasses.replace(self.optimizer, **changes))
 
-    def with_prescription(self, method: str, p: float) -> "Recipe":
+    def with_prescription(self, method: str, p: float) -> Recipe:
         objective = objectives.named(method, self.task)
         network = self.predictor.network.clone(outputs=self.task.num_classes + objective.extra_outputs)
         predictor = dataclasses.replace(self.predictor, network=network, method_score=objective.score)

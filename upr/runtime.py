@@ -49,8 +49,7 @@ def jit(function: Callable[..., Any], *, deterministic: bool = True, **options: 
     """`jax.jit` for a whole program that runs a network. Only a GPU can be other than `deterministic`."""
     settings: dict[str, Any] = {}
     if on_cpu():
-        # Before JAX 0.12 this pass removes optimisation barriers ahead of fusion, where the convolution needs them.
-        settings = {"xla_disable_hlo_passes": "cse_barrier_expander", "xla_cpu_prefer_vector_width": 512}
+        settings = {"xla_cpu_prefer_vector_width": 512}
     elif on_gpu() and deterministic:
         settings = {"xla_gpu_exclude_nondeterministic_ops": True}
     return jax.jit(function, compiler_options=settings, **options)

@@ -13,8 +13,8 @@ import numpy as np
 from upr import losses
 from upr.objectives import Output
 
-Head = Callable[[jax.Array], jax.Array]  # Features [N, D] -> the logits of the k classes, then any further ones.
-Fitted = dict[str, Any]
+type Head = Callable[[jax.Array], jax.Array]  # Features [N, D] -> the logits of the k classes, then any further ones.
+type Fitted = dict[str, Any]
 
 _NEIGHBOURS = 50
 _REACT_PERCENTILE = 90

@@ -53,4 +53,4 @@ def measure(labeled: Source, pool: Source, frame: Frame) -> dict[str, float]:
         return 50 + 100 * abs(float(roc_auc_score(is_pool, np.append(ours, theirs))) - 0.5)
 
     ours, theirs = _cues(labeled, frame), _cues(pool, frame)
-    return {cue: max(map(auroc, ours[cue], theirs[cue])) for cue in ours}
+    return {cue: max(map(auroc, ours[cue], theirs[cue], strict=True)) for cue in ours}

@@ -41,7 +41,7 @@ class Datasets:
         """Those of the named parts that there are."""
         return {name: part for name in names if (part := getattr(self, name))}
 
-    def without_pool(self) -> "Datasets":
+    def without_pool(self) -> Datasets:
         fingerprints = {name: value for name, value in self.fingerprints.items() if name != "universum"}
         return dataclasses.replace(self, fingerprints=fingerprints, universum=None)
 

@@ -33,7 +33,7 @@ _TO_UPRIGHT = {
 _DEEP_COLOUR = re.compile(r"(RGBA?;16)([BLN])")
 _WHITE_IS_ZERO = 0
 _FAINTEST = 16  # Levels of 255. A picture within fewer has lost its content to its transparency or to its scale.
-Encoded = bytes | Path
+type Encoded = bytes | Path
 
 
 class Unreadable(Exception):
@@ -53,7 +53,7 @@ def _opened(picture: Encoded) -> Iterator[Image.Image]:
             if image.width * image.height > MAX_PIXELS:
                 raise Unreadable(too_large)
             yield image
-    except (Unreadable, MemoryError):
+    except Unreadable, MemoryError:
         raise
     except Image.DecompressionBombError as error:
         raise Unreadable(too_large) from error

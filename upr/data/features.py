@@ -22,7 +22,7 @@ class FeatureCache:
     path: Path
 
     @classmethod
-    def of(cls, description: str, variables: Any) -> "FeatureCache":
+    def of(cls, description: str, variables: Any) -> FeatureCache:
         """`description` says all that decides the features, but for the weights and the pixels."""
         digest = hashlib.sha256(description.encode())
         for keys, leaf in jax.tree.leaves_with_path(variables):

@@ -33,10 +33,10 @@ class TrainingSet:
     universum: Source | None
 
     @classmethod
-    def of(cls, frame: Frame, labeled: Source, universum: Source | None = None) -> "TrainingSet":
+    def of(cls, frame: Frame, labeled: Source, universum: Source | None = None) -> TrainingSet:
         return cls(frame, labeled, Targets.hard(labels.of(labeled)), np.arange(len(labeled), dtype=np.int32), universum)
 
-    def with_pseudo_labeled(self, images: Source, targets: Targets) -> "TrainingSet":
+    def with_pseudo_labeled(self, images: Source, targets: Targets) -> TrainingSet:
         """The real labels are repeated, to keep about a third of the labeled slots."""
         repeats = max(1, round(len(images) / len(self.labeled) / 2))
         real = Targets.hard(labels.of(self.labeled), width=targets.classes.shape[1])
@@ -46,7 +46,7 @@ class TrainingSet:
         both = joined.join(self.labeled, images)
         return TrainingSet(self.frame, both, trees.concatenate([real, targets]), epoch, self.universum)
 
-    def with_answers(self, answered: Source) -> "TrainingSet":
+    def with_answers(self, answered: Source) -> TrainingSet:
         """Those of a class become labeled images, and the rest join the universum."""
         given, k = labels.of(answered), len(answered.class_names) - 1
         known, others = (answered.select(np.flatnonzero(side)) for side in (given < k, given == k))
@@ -95,7 +95,7 @@ def _plans(composer: Composer, pools: Pools, position: Position, steps: int) -> 
 
 def host_batches(
     composer: Composer, pools: Pools, data: TrainingSet, position: Position, last_step: int, slots: slice
-) -> Generator[Pixels, None, None]:
+) -> Generator[Pixels]:
     """From `position` on, each step's images of some slots. grain reads ahead, but never past the last step."""
     while (remaining := last_step - int(position.step)) > 0:
         position, plans = jax.device_get(_plans(composer, pools, position, _SEGMENT))

@@ -96,10 +96,10 @@ class Seen(NamedTuple):
     by_name: bool = False
 
     @classmethod
-    def of(cls, frame: Frame, labeled: Source) -> "Seen":
+    def of(cls, frame: Frame, labeled: Source) -> Seen:
         return cls(frame, image_hashes(labeled, frame)[:, 0], _sketches(labeled, frame))
 
-    def with_hashes_of(self, sources: Sequence[Source]) -> "Seen":
+    def with_hashes_of(self, sources: Sequence[Source]) -> Seen:
         hashes = [image_hashes(source, self.frame)[:, 0] for source in sources if len(source) <= MOST_HASHED]
         return self._replace(hashes=np.concatenate([self.hashes, *hashes]))
 

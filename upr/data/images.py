@@ -9,7 +9,7 @@ from PIL import Image
 from upr.data import decoding
 from upr.pixels import Pixels
 
-Picture = np.ndarray | bytes | Path  # Pixels [H, W] or [H, W, 1 to 4], an encoded file, or its path.
+type Picture = np.ndarray | bytes | Path  # Pixels [H, W] or [H, W, 1 to 4], an encoded file, or its path.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Frame:
     def bytes(self) -> int:
         return self.side * self.length * 3
 
-    def for_people(self, side: int) -> "Frame":
+    def for_people(self, side: int) -> Frame:
         """Reads pictures as this one does, but shows all of each, in its own shape."""
         return dataclasses.replace(self, side=side, max_aspect=4.0, squash=True)
 

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import grain
 import numpy as np
@@ -13,8 +13,7 @@ from upr.data.images import Frame, Picture
 from upr.errors import InputError
 from upr.pixels import Pixels
 
-T = TypeVar("T")
-Locate = Callable[[str], str]  # From a path as it was spelled to the one that identifies the file.
+type Locate = Callable[[str], str]  # From a path as it was spelled to the one that identifies the file.
 _BATCH = 256
 
 
@@ -30,7 +29,7 @@ class Reader(Protocol):
         """Changes when these pictures do. None if they need no decoding, so that a cache would gain nothing."""
 
 
-def prefetched(function: Callable[[Any], T], items: Sequence[Any], *, ahead: int = 0) -> Iterator[T]:
+def prefetched[T](function: Callable[[Any], T], items: Sequence[Any], *, ahead: int = 0) -> Iterator[T]:
     """`map` on grain's threads. Pillow and ArrayRecord release the GIL while they work."""
     threads = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 32)
     options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=max(ahead, threads))
@@ -68,7 +67,7 @@ class Source:
     rows: range | np.ndarray
     labels: np.ndarray | None = None
     class_names: tuple[str, ...] = ()
-    cache: "tuple[Frame, Source] | None" = None
+    cache: tuple[Frame, Source] | None = None
     loaded: tuple[Frame, Pixels] | None = None
     hashes: np.ndarray | None = None
     splits: tuple[str, ...] = ()
@@ -87,7 +86,7 @@ class Source:
     def name(self, index: int | np.integer) -> str:
         return self.reader.name(int(self.rows[index]))
 
-    def select(self, index: slice | np.ndarray) -> "Source":
+    def select(self, index: slice | np.ndarray) -> Source:
         """The images at a slice or an array of positions."""
         if isinstance(index, np.ndarray) and len(index) == len(self) and np.array_equal(index, np.arange(len(self))):
             index = slice(None)  # Which copies no pixels.
@@ -141,7 +140,7 @@ class Source:
             pixels.put(slice(start, start + _BATCH), batch)
         return pixels
 
-    def in_memory(self, frame: Frame) -> "Source":
+    def in_memory(self, frame: Frame) -> Source:
         return dataclasses.replace(self, loaded=(frame, self.pixels(frame)))
 
     def sample_rows(self, count: int) -> np.ndarray:
@@ -153,7 +152,7 @@ class Source:
         edges = np.arange(count + 1) * len(self) // count
         return edges[:-1] + (np.random.RandomState(0).random_sample(count) * np.diff(edges)).astype(int)
 
-    def sample(self, count: int) -> "Source":
+    def sample(self, count: int) -> Source:
         return self if len(self) <= count else self.select(self.sample_rows(count))
 
 

@@ -23,7 +23,7 @@ from upr.runs import folder as run_folder
 from upr.scores import SHIPPED
 
 EVALUATION_PLOT = "evaluation.png"  # The command's default, in the run's folder.
-PathLike = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 
 @dataclasses.dataclass(frozen=True)

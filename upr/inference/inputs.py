@@ -15,7 +15,7 @@ from upr.data.readers import arrays, folders
 from upr.data.source import Source
 from upr.errors import InputError
 
-Input = np.ndarray | Image.Image | str | os.PathLike[str]
+type Input = np.ndarray | Image.Image | str | os.PathLike[str]
 
 
 class Failed(NamedTuple):

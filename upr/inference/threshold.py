@@ -41,7 +41,7 @@ class Threshold:
             )
 
     @classmethod
-    def fit(cls, scores: np.ndarray, keep: float, step: int, score: str = METHOD) -> "Threshold":
+    def fit(cls, scores: np.ndarray, keep: float, step: int, score: str = METHOD) -> Threshold:
         return cls(metrics.conformal_threshold(scores, keep), keep, len(scores), step, score)
 
     def write(self, folder: Path) -> None:
@@ -51,7 +51,7 @@ class Threshold:
         files.write_json(folder / THRESHOLD, dataclasses.asdict(self))
 
     @classmethod
-    def read(cls, folder: Path, step: int) -> "Threshold | None":
+    def read(cls, folder: Path, step: int) -> Threshold | None:
         """A threshold that was set with other weights guarantees nothing, and does not count."""
         path = folder / THRESHOLD
         with files.stored(path):

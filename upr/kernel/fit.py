@@ -198,7 +198,7 @@ def fit(
             np.searchsorted(reference, s * _known_mass(m)) / len(reference) for m, s in zip(masses, scales, strict=True)
         ]
 
-    *by_fold, params = map(problem.params, (*splits, np.zeros_like(held_out)), masses, ranks)
+    *by_fold, params = map(problem.params, (*splits, np.zeros_like(held_out)), masses, ranks, strict=True)
 
     def cross_validated() -> tuple[np.ndarray, np.ndarray]:
         logits, score = _apply(params, problem.x)

@@ -71,7 +71,7 @@ def _decisions(table: Table, fit: Fit, pool_size: int) -> Decisions:
     decisions[table.pool_rows] = np.select(kinds, [Decision.DUPLICATE, Decision.FOREIGN, Decision.DOUBTFUL], best)
     classes = decisions[decisions >= 0, None]
     # In-class images have uniform ranks, so those above a rank tell how many there are in all.
-    distinct = max(1, np.sum(decisions != Decision.DUPLICATE))
+    distinct = max(1, int(np.sum(decisions != Decision.DUPLICATE)))
     share = min(1.0, len(classes) / (1 - kernel_fit.SURE_RANK) / distinct)
     return Decisions(
         np.arange(pool_size), decisions, share, classes=classes, weights=np.ones(classes.shape, np.float32)

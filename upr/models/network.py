@@ -13,7 +13,7 @@ from upr.errors import InputError
 from upr.models import layers
 from upr.objectives import Output
 
-Head = Callable[[jax.Array, int], jax.Array]  # (features, outputs) -> logits, by a layer that is named head.
+type Head = Callable[[jax.Array, int], jax.Array]  # (features, outputs) -> logits, by a layer that is named head.
 
 
 def linear_head(features: jax.Array, outputs: int) -> jax.Array:
@@ -64,7 +64,7 @@ class Network(nn.Module):
         return Output(self.head(kept, self.outputs), features)
 
     @nn.nowrap
-    def with_backbone(self, **settings: Any) -> "Network":
+    def with_backbone(self, **settings: Any) -> Network:
         """`dtype` is the precision of its arithmetic, and `native` asks for XLA's own convolution on a CPU too."""
         return self.clone(backbone=self.backbone and configured(self.backbone, **settings))
 

@@ -13,7 +13,7 @@ from upr.errors import InputError
 from upr.pixels import Normalization
 
 IMAGENET = Normalization((0.485 * 255, 0.456 * 255, 0.406 * 255), (0.229 * 255, 0.224 * 255, 0.225 * 255))
-Tensors = dict[str, np.ndarray]
+type Tensors = dict[str, np.ndarray]
 _FILE = "model.safetensors"
 _TORCH_NAMES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
 

@@ -22,7 +22,7 @@ from upr import console, distributed, files
 from upr.errors import InputError
 from upr.runs.folder import CHECKPOINTS, DAMAGED, saved_steps
 
-Items = dict[str, Any]  # Trees of arrays, by name.
+type Items = dict[str, Any]  # Trees of arrays, by name.
 
 
 def _checksums(tree: Any) -> list[Any]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from upr.config import POOL_FIELDS, SOURCES, Config, call, choose, find, flatten, load_config, override, validated
 from upr.errors import InputError
 
-Overrides = Mapping[str, Any]
+type Overrides = Mapping[str, Any]
 _POOL_FIELDS = (*POOL_FIELDS, "prescription.tau")
 
 

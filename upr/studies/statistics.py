@@ -4,13 +4,11 @@ import dataclasses
 import math
 import statistics
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import scipy.special
 
 from upr.studies.records import Record
-
-T = TypeVar("T")
 
 
 class Mean(NamedTuple):
@@ -44,7 +42,7 @@ class Cell:
     column: str
     tuned: dict[str, Any]
     runs: dict[int, dict[str, float]]
-    baseline: "Cell | None" = None
+    baseline: Cell | None = None
 
     def mean(self, figure: str) -> Mean | None:
         return mean([run[figure] for run in self.runs.values() if figure in run])
@@ -61,7 +59,7 @@ class Cell:
         return 100 * difference.value / base.value if difference and base and base.value else None
 
 
-def grouped(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
+def grouped[T](items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
     """In order of first appearance."""
     groups: dict[str, list[T]] = {}
     for item in items:

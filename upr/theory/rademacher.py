@@ -14,7 +14,7 @@ from upr.theory import checks
 DRAWS = 10_000
 _EXACT_POINTS, _EXACT_WORK, _CHUNK = 20, 2**30, 2**24
 
-Sampler = Callable[[np.random.Generator, int], ArrayLike]  # (generator, m) -> values [functions, m] on a new sample.
+type Sampler = Callable[[np.random.Generator, int], ArrayLike]  # (generator, m) -> [functions, m] on a new sample.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Estimate:
     def exact(self) -> bool:
         return not self.draws
 
-    def scaled(self, c: float) -> "Estimate":
+    def scaled(self, c: float) -> Estimate:
         """R(cF) = `|c|` R(F)."""
         return Estimate(abs(c) * self.value, abs(c) * self.standard_error, self.draws)
 

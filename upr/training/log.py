@@ -11,7 +11,7 @@ from tensorboardX.proto import event_pb2
 from upr import distributed, files
 from upr.runs.folder import LOG, TENSORBOARD
 
-Record = dict[str, float]
+type Record = dict[str, float]
 
 
 class Log(contextlib.AbstractContextManager):

@@ -20,7 +20,7 @@ from upr.pixels import Pixels
 from upr.plan import Stream, key_for
 from upr.training.state import TrainState, to_device_order, to_flax_order
 
-Metrics = dict[str, jax.Array]  # Means over a step's slots: loss, labeled, mistakes, and the objective's own.
+type Metrics = dict[str, jax.Array]  # Means over a step's slots: loss, labeled, mistakes, and the objective's own.
 
 
 def _apply(network: Network, variables: Any, inputs: dict[str, jax.Array], key: jax.Array) -> tuple[dict, Any]:

@@ -87,7 +87,7 @@ def open_npz(path: Path) -> Source:
             if "images" not in archive:
                 raise InputError(f"{path} has the arrays {', '.join(archive)}; name them images, labels, class_names.")
             return from_arrays(str(path), archive["images"], archive.get("labels"), archive.get("class_names"))
-    except (InputError, PermissionError):
+    except InputError, PermissionError:
         raise
     except MemoryError as error:
         raise InputError(f"{path} does not fit in memory; save its images as .npy, or as folders.") from error

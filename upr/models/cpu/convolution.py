@@ -19,7 +19,7 @@ from jax.typing import ArrayLike, DTypeLike
 from upr.models.cpu import winograd
 from upr.models.cpu.layout import pixels_first
 
-Padding = tuple[int, int]  # Zeros before and after, the same on both axes.
+type Padding = tuple[int, int]  # Zeros before and after, the same on both axes.
 
 
 def _linear(forward: Callable[[jax.Array], jax.Array], transpose: Callable[[jax.Array], jax.Array]) -> Callable:

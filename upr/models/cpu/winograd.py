@@ -16,7 +16,7 @@ class Transforms(NamedTuple):
     kernel: np.ndarray
     outputs: np.ndarray
 
-    def squared(self) -> "Transforms":
+    def squared(self) -> Transforms:
         """The same algorithm along both axes of a flattened square tile."""
         return Transforms(*(np.kron(matrix, matrix) for matrix in self))
 
