@@ -312,7 +312,8 @@ def test_a_half_in_class_pool_from_another_camera_is_not_called_clean_and_not_pr
     config = upr.load_config("quickstart", DIGITS | changes)
     report = upr.audit_pool(config, tmp_path / "run")
     assert report["in_class_share"] is None and "cannot tell" in report["verdict"] and "colour" in report["verdict"]
-    assert 0.35 < report["blind_share"] < 0.7 and report["interval"][0] < 0.5 < report["interval"][1]
+    assert 0.25 < report["blind_share"] < 0.7  # Eight seeds give 0.32 to 0.52.
+    assert report["interval"][0] < 0.5 < report["interval"][1]
 
     results = upr.train(config, tmp_path / "run")
     assert (results["in_class_share"], results["universum_seen"], results["method"]) == (None, 0, "none")
