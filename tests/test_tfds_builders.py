@@ -88,8 +88,11 @@ def go_offline(folder, monkeypatch, archives):
 
 def test_the_papers_configs_prepare_their_data_and_train(tmp_path, monkeypatch):
     images, labels = toys.coloured(20, 0, (32, 32))
-    ten, hundred = (images, labels), (toys.noise(20, 0, (32, 32)), labels, 7 * labels)
-    archives = {"cifar10": cifar10_archive(ten, ten), "cifar100": cifar100_archive(hundred, hundred)}
+    hundred = [(toys.noise(20, seed, (32, 32)), labels, 7 * labels) for seed in (10, 11)]
+    archives = {
+        "cifar10": cifar10_archive((images, labels), toys.coloured(20, 1, (32, 32))),
+        "cifar100": cifar100_archive(*hundred),
+    }
     go_offline(tmp_path, monkeypatch, archives | {"stl10": stl10_archive()})
     write_imagenet(tmp_path)
     for split, index in itertools.product(("train", "val"), range(4)):
