@@ -1,4 +1,4 @@
-"""CIFAR-10 with a Tiny ImageNet pool, for out-of-distribution detection in under an hour on two cores."""
+"""CIFAR-10 with a Tiny ImageNet pool, for out-of-distribution detection, at a size that a laptop can train."""
 
 from upr.config import Config, load_config
 
@@ -25,7 +25,7 @@ def get_config() -> Config:
     config.prescription.method = "uniform"
     config.prescription.p = 0.3
     config.prescription.clean = "off"
-    config.train.steps = 1800
+    config.train.steps = 3600
     config.train.batch_size = 500
     config.train.label_smoothing = 0.05
     return config
