@@ -309,10 +309,10 @@ def test_a_half_in_class_pool_from_another_camera_is_not_called_clean_and_not_pr
     both = opening.open_source("digits:pool[:250] + digits:test[250:]").pixels(Frame(16)).canvas
     pool = toys.save(tmp_path / "pool.npz", np.uint8(both * np.array([0.9, 0.75, 0.6]) + 15))
     changes = {"model.width": 1 / 8, "train.steps": 100, "data.test": "digits:test[:250]", "data.universum": pool}
-    config = upr.load_config("quickstart", DIGITS | changes)
+    config = upr.load_config("quickstart", DIGITS | changes | {"cleaning.pilot_steps": 2})  # Shorter pilots read low.
     report = upr.audit_pool(config, tmp_path / "run")
     assert report["in_class_share"] is None and "cannot tell" in report["verdict"] and "colour" in report["verdict"]
-    assert 0.25 < report["blind_share"] < 0.7  # Eight seeds give 0.32 to 0.52.
+    assert 0.25 < report["blind_share"] < 0.7  # Ten seeds give 0.36 to 0.54.
     assert report["interval"][0] < 0.5 < report["interval"][1]
 
     results = upr.train(config, tmp_path / "run")
