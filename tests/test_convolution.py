@@ -46,7 +46,7 @@ def test_bfloat16_stays_within_a_few_roundings(kernel_size, tile):
 @pytest.mark.parametrize("channels", [(3, 8), (8, 8), (8, 20)])
 def test_the_direct_path_matches_lax_conv_however_it_folds_columns(channels):
     assert max(relative_errors((9, 12), 3, channels=channels, padding=(1, 0), algorithm=Algorithm(DIRECT))) < 2e-6
-    assert max(relative_errors((20, 21), 7, channels=channels, stride=2, padding=(3, 3))) < 2e-6
+    assert max(relative_errors((20, 21), 7, channels=channels, stride=2, padding=(3, 3), algorithm=Algorithm(DIRECT))) < 2e-6
 
 
 @pytest.mark.parametrize(("shape", "kernel_size", "stride"), [((2, 2), 3, 1), ((2, 7), 3, 2), ((5, 6), 3, 1)])
@@ -54,8 +54,12 @@ def test_the_gpus_path_matches_lax_conv_on_maps_smaller_and_larger_than_the_kern
     assert max(relative_errors(shape, kernel_size, stride=stride, padding=(1, 1), ours=gpu.correlate)) < 2e-6
 
 
+def test_a_batch_in_parts_matches_lax_conv():
+    assert max(relative_errors((9, 7), 3, padding=(1, 1), algorithm=Algorithm(4, parts=3))) < 2e-5
+
+
 def test_a_padded_pair_of_pixels_needs_nine_products():
-    assert len(winograd.PADDED_PAIR.squared().kernel) == 9
+    assert len(winograd.PADDED_PAIR.kernel) ** 2 == 9
     assert max(relative_errors((2, 2), 3, padding=(1, 1), algorithm=Algorithm(2))) < 1e-6
 
 
@@ -67,11 +71,10 @@ def test_any_geometry_matches_lax_conv(data, kernel_size, stride, padding):
     assert max(relative_errors(data.draw(st.tuples(side, side)), kernel_size, stride=stride, padding=padding)) < 2e-5
 
 
-@pytest.mark.parametrize(("tile", "kernel_size"), [(2, 3), (3, 3), (4, 3), (2, 5)])
-def test_image_transforms_of_short_windows_are_exact_in_bfloat16(tile, kernel_size):
-    transforms = winograd.minimal(tile, kernel_size).squared()
-    for matrix in (transforms.inputs, transforms.outputs):
-        np.testing.assert_array_equal(matrix.astype(jnp.bfloat16).astype(float), matrix)
+@pytest.mark.parametrize(("kernel_size", "tile", "products"), [(3, 4, 9), (3, 6, 13), (7, 2, 9)])
+def test_a_stride_of_two_matches_lax_conv_with_fewer_products(kernel_size, tile, products):
+    assert len(winograd.strided(tile, kernel_size, 2).kernel) == products < tile * kernel_size
+    assert max(relative_errors((15, 10), kernel_size, stride=2, padding=(1, 1), algorithm=Algorithm(tile))) < 2e-5
 
 
 @pytest.mark.parametrize("pool", [functools.partial(pixels_first, pooling.max_pool), pooling.max_pool_batch_first])

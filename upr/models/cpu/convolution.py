@@ -1,7 +1,7 @@
 """Convolution on the CPU: Winograd, im2col or direct, whichever is cheapest for the shape.
 
 Within, maps are [height, width, batch, channels]. A pixel is then one long contiguous row, so cutting a map into tiles
-is a gather of whole rows and a Winograd transform is a single matrix product.
+is a gather of whole rows and a Winograd transform is a matrix product for each axis.
 """
 
 import dataclasses
@@ -49,17 +49,24 @@ def _gather(x: jax.Array, index: np.ndarray) -> jax.Array:
     return _linear(lambda x: _rows(x, index), transpose)(x)
 
 
-def _matmul(a: ArrayLike, b: ArrayLike, dtype: DTypeLike) -> jax.Array:
+def _matmul(a: ArrayLike, b: ArrayLike, dtype: DTypeLike = jnp.float32) -> jax.Array:
     """`a @ b` with operands rounded to `dtype`, summed in float32."""
     return jnp.matmul(jnp.asarray(a, dtype), jnp.asarray(b, dtype), preferred_element_type=jnp.float32)
 
 
-def _transform(
-    matrix: np.ndarray, x: jax.Array, *, forward: DTypeLike = jnp.float32, backward: DTypeLike = jnp.float32
-) -> jax.Array:
-    """`matrix @ x` over the leading axes of x. The gradient's matrix is transposed ahead of time, which XLA prefers."""
-    function = _linear(lambda x: _matmul(matrix, x, forward), lambda dy: _matmul(matrix.T, dy, backward))
-    return function(x.reshape(matrix.shape[1], -1))
+def _along_two_axes(matrix: np.ndarray, x: jax.Array) -> jax.Array:
+    """From x [inputs², M] to [outputs², M]. One axis at a time is less arithmetic, but twice the memory traffic."""
+    outputs, inputs = matrix.shape
+    if min(outputs, inputs) < 4:  # XLA has no fast product of such a matrix.
+        return _matmul(np.kron(matrix, matrix), x)
+    x = _matmul(matrix, x.reshape(inputs, -1)).reshape(outputs, inputs, -1)
+    return _matmul(np.broadcast_to(matrix, (outputs, outputs, inputs)), x).reshape(outputs**2, -1)
+
+
+def _transform(matrix: np.ndarray, x: jax.Array) -> jax.Array:
+    """Of square tiles, which lead x's axes. The gradient's matrix is transposed ahead of time, which XLA prefers."""
+    function = _linear(functools.partial(_along_two_axes, matrix), functools.partial(_along_two_axes, matrix.T))
+    return function(x.reshape(matrix.shape[1] ** 2, -1))
 
 
 def _product(x: jax.Array, w: jax.Array, dtype: DTypeLike) -> jax.Array:
@@ -97,7 +104,7 @@ class _Geometry:
 
     def windows(self, tile: int) -> np.ndarray:
         """The pixel at [place in the window, tile], or -1 in the padding."""
-        span = np.arange(tile + self.kernel_size - 1)[:, None] - self.padding[0]
+        span = np.arange((tile - 1) * self.stride + self.kernel_size)[:, None] - self.padding[0]
         y, x = (span + tile * self.stride * np.arange(count) for count in self.tiles(tile))
         y, x = y[:, None, :, None], x[None, :, None, :]
         inside = (y >= 0) & (y < self.shape[0]) & (x >= 0) & (x < self.shape[1])
@@ -112,7 +119,7 @@ class _Geometry:
     def transforms(self, tile: int) -> winograd.Transforms:
         if self == _Geometry((2, 2), 3, 1, (1, 1)) and tile == 2:
             return winograd.PADDED_PAIR
-        return winograd.minimal(tile, self.kernel_size)
+        return winograd.strided(tile, self.kernel_size, self.stride)
 
 
 def _im2col(pixels: jax.Array, kernel: jax.Array, geometry: _Geometry, dtype: DTypeLike) -> jax.Array:
@@ -123,15 +130,32 @@ def _im2col(pixels: jax.Array, kernel: jax.Array, geometry: _Geometry, dtype: DT
     return _product(patches, kernel.reshape(-1, outputs), dtype)
 
 
-def _winograd(pixels: jax.Array, kernel: jax.Array, geometry: _Geometry, tile: int, dtype: DTypeLike) -> jax.Array:
+def _in_parts(function: Callable[[jax.Array], jax.Array], pixels: jax.Array, parts: int) -> jax.Array:
+    """A function of [pixels, N × C] that treats each image alone, on one part of the batch after another."""
+    if parts == 1:
+        return function(pixels)
+    split, function = pixels.reshape(len(pixels), parts, -1), jax.jit(function)
+    rows, columns = function.eval_shape(split[:, 0]).shape
+
+    def add_part(index: jax.Array, y: jax.Array) -> jax.Array:
+        part = function(jax.lax.dynamic_index_in_dim(split, index, axis=1, keepdims=False))
+        return jax.lax.dynamic_update_index_in_dim(y, part, index, axis=1)
+
+    return jax.lax.fori_loop(0, parts, add_part, jax.lax.empty((rows, parts, columns), jnp.float32))
+
+
+def _winograd(pixels: jax.Array, kernel: jax.Array, geometry: _Geometry, algorithm: Algorithm) -> jax.Array:
     _, _, inputs, outputs = kernel.shape
-    transforms = geometry.transforms(tile).squared()
-    products = len(transforms.kernel)
-    x = _transform(transforms.inputs, _gather(pixels, geometry.windows(tile).ravel()), forward=dtype)
-    w = _transform(transforms.kernel, kernel)
-    y = _product(x.reshape(products, -1, inputs), w.reshape(products, inputs, outputs), dtype)
-    y = _transform(transforms.outputs, y, backward=dtype)
-    return _gather(y.reshape(-1, pixels.shape[1] // inputs * outputs), geometry.places(tile))
+    tile, dtype, parts = algorithm
+    transforms = geometry.transforms(tile)
+    w = _transform(transforms.kernel, kernel).reshape(-1, inputs, outputs)
+
+    def of_part(pixels: jax.Array) -> jax.Array:
+        x = _transform(transforms.inputs, _gather(pixels, geometry.windows(tile).ravel()))
+        y = _transform(transforms.outputs, _product(x.reshape(len(w), -1, inputs), w, dtype))
+        return _gather(y.reshape(-1, pixels.shape[1] // inputs * outputs), geometry.places(tile))
+
+    return _in_parts(of_part, pixels, parts)
 
 
 def _direct(x: jax.Array, kernel: jax.Array, stride: int, padding: Padding) -> jax.Array:
@@ -158,10 +182,26 @@ DIRECT, IM2COL = 0, 1
 
 
 class Algorithm(NamedTuple):
-    """DIRECT, IM2COL, or the side of Winograd's output tile; and the precision of the matrix products."""
+    """How to compute a convolution.
+
+    Attributes:
+        tile: DIRECT, IM2COL, or the side of Winograd's output tile.
+        dtype: the precision of the matrix products.
+        parts: Winograd takes the batch in this many parts.
+    """
 
     tile: int
     dtype: DTypeLike = jnp.float32
+    parts: int = 1
+
+
+def _parts(geometry: _Geometry, tile: int, batch: int, channels: int) -> int:
+    """Halves the batch until its transforms fit in the processor's cache, or its products would get too short."""
+    products = len(geometry.transforms(tile).kernel) ** 2
+    parts, rows = 1, batch * math.prod(geometry.tiles(tile))
+    while products * rows * channels > 2**20 and rows >= 256 and batch % (2 * parts) == 0:
+        parts, rows = 2 * parts, rows // 2
+    return parts
 
 
 def _cheapest(
@@ -180,18 +220,19 @@ def _cheapest(
         if algorithm.tile == IM2COL:
             return kernel_size**2 * inputs * (multiply * rows * outputs + move * (1.3 * rows + outputs / 2))
         products = len(geometry.transforms(algorithm.tile).kernel) ** 2
-        maps = (move + 2 * products) * rows * (inputs + outputs)
+        maps = move * rows * (inputs + outputs)
         return products * (multiply * rows * inputs * outputs + maps + move * inputs * outputs)
 
     choices = [Algorithm(IM2COL), Algorithm(IM2COL, dtype)]
-    if (
-        kernel_size >= 3 and min(geometry.output) >= 8 and not training
-    ):  # It is slow on small maps, and so are its gradients.
+    if kernel_size >= 3 and min(geometry.output) >= 8 and not training:  # Its gradients are slow, as are small maps.
         choices.append(Algorithm(DIRECT))
-    for precision in (jnp.float32, dtype) if kernel_size > 1 and stride == 1 else ():
+    for precision in (jnp.float32, dtype) if kernel_size > stride else ():
         longest = 8 if precision == jnp.float32 else 6  # Rounding error grows quickly with the window's side.
-        choices += [Algorithm(tile, precision) for tile in range(2, longest - kernel_size + 2)]
-    return min(choices, key=cost)
+        choices += [Algorithm(tile, precision) for tile in range(2, longest - math.ceil(kernel_size / stride) + 2)]
+    cheapest = min(choices, key=cost)
+    if training or cheapest.tile <= IM2COL:
+        return cheapest
+    return cheapest._replace(parts=_parts(geometry, cheapest.tile, batch, inputs + outputs))
 
 
 def correlate(
@@ -219,7 +260,7 @@ def correlate(
         if algorithm.tile == IM2COL:
             y = _im2col(pixels, kernel, geometry, algorithm.dtype)
         else:
-            y = _winograd(pixels, kernel, geometry, *algorithm)
+            y = _winograd(pixels, kernel, geometry, algorithm)
         return jax.lax.optimization_barrier(y.reshape(*geometry.output, batch, -1))
 
     function = jax.custom_vjp(functools.partial(by, inference))

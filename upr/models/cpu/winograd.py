@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-# With up to six of these (infinity included), the image transforms are exact in bfloat16.
+# Small points and their reciprocals keep the rounding error low. Infinity is the last.
 _POINTS = (0.0, 1.0, -1.0, 2.0, -0.5, -2.0, 0.5)
 
 
@@ -16,14 +16,12 @@ class Transforms(NamedTuple):
     kernel: np.ndarray
     outputs: np.ndarray
 
-    def squared(self) -> Transforms:
-        """The same algorithm along both axes of a flattened square tile."""
-        return Transforms(*(np.kron(matrix, matrix) for matrix in self))
-
 
 @functools.cache
 def minimal(tile: int, kernel_size: int) -> Transforms:
     """F(tile, kernel_size) on one axis: `tile` outputs from `tile + kernel_size - 1` inputs and products."""
+    if kernel_size == 1:
+        return Transforms(np.eye(tile), np.ones((tile, 1)), np.eye(tile))
     span = tile + kernel_size - 1
 
     def evaluate(terms: int) -> np.ndarray:
@@ -33,6 +31,18 @@ def minimal(tile: int, kernel_size: int) -> Transforms:
     # Monic rows hold only short binary fractions; the kernel, transformed in float32, takes the divisions.
     leading = np.array([row[np.abs(row) > 1e-9][-1] for row in inputs])[:, None]
     return Transforms(np.round(inputs / leading, 9), evaluate(kernel_size) * leading, evaluate(tile).T)
+
+
+@functools.cache
+def strided(tile: int, kernel_size: int, stride: int) -> Transforms:
+    """A strided correlation is a sum of plain ones, each of every `stride`-th input and tap."""
+    window, taps = np.eye((tile - 1) * stride + kernel_size), np.eye(kernel_size)
+    phases = [minimal(tile, len(taps[phase::stride])) for phase in range(stride)]
+    return Transforms(
+        inputs=np.vstack([each.inputs @ window[phase::stride] for phase, each in enumerate(phases)]),
+        kernel=np.vstack([each.kernel @ taps[phase::stride] for phase, each in enumerate(phases)]),
+        outputs=np.hstack([each.outputs for each in phases]),
+    )
 
 
 # A kernel of three on a padded map of two pixels. Its outer inputs are zeros, so three products are enough.
