@@ -31,7 +31,7 @@ def relative_errors(shape, kernel_size, *, channels=(5, 4), algorithm=None, ours
 
 
 @pytest.mark.parametrize(
-    ("kernel_size", "tile"), [(2, 7), *((3, tile) for tile in range(1, 7)), (5, 1), (5, 2), (5, 4)]
+    ("kernel_size", "tile"), [(2, 8), *((3, tile) for tile in range(1, 8)), (5, 1), (5, 2), (5, 5)]
 )
 def test_every_tile_matches_lax_conv(kernel_size, tile):
     assert max(relative_errors((9, 7), kernel_size, padding=(1, 1), algorithm=Algorithm(tile))) < 2e-5

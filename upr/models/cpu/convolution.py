@@ -227,7 +227,7 @@ def _cheapest(
     if kernel_size >= 3 and min(geometry.output) >= 8 and not training:  # Its gradients are slow, as are small maps.
         choices.append(Algorithm(DIRECT))
     for precision in (jnp.float32, dtype) if kernel_size > stride else ():
-        longest = 8 if precision == jnp.float32 else 6  # Rounding error grows quickly with the window's side.
+        longest = 9 if precision == jnp.float32 else 6  # Rounding error grows quickly with the window's side.
         choices += [Algorithm(tile, precision) for tile in range(2, longest - math.ceil(kernel_size / stride) + 2)]
     cheapest = min(choices, key=cost)
     if training or cheapest.tile <= IM2COL:

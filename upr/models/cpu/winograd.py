@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-# Small points and their reciprocals keep the rounding error low. Infinity is the last.
+# The points that round least, beside infinity. No eighth point goes well with the first seven.
 _POINTS = (0.0, 1.0, -1.0, 2.0, -0.5, -2.0, 0.5)
+_EIGHT_POINTS = (0.25, -0.25, 0.625, -0.625, 1.25, -1.25, 2.0, -2.0)
 
 
 class Transforms(NamedTuple):
@@ -23,14 +24,12 @@ def minimal(tile: int, kernel_size: int) -> Transforms:
     if kernel_size == 1:
         return Transforms(np.eye(tile), np.ones((tile, 1)), np.eye(tile))
     span = tile + kernel_size - 1
+    points = _EIGHT_POINTS if span == 9 else _POINTS[: span - 1]
 
     def evaluate(terms: int) -> np.ndarray:
-        return np.vstack([np.vander(_POINTS[: span - 1], terms, increasing=True), np.eye(terms)[-1]])
+        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
 
-    inputs = np.linalg.inv(evaluate(span)).T
-    # Monic rows hold only short binary fractions; the kernel, transformed in float32, takes the divisions.
-    leading = np.array([row[np.abs(row) > 1e-9][-1] for row in inputs])[:, None]
-    return Transforms(np.round(inputs / leading, 9), evaluate(kernel_size) * leading, evaluate(tile).T)
+    return Transforms(np.linalg.inv(evaluate(span)).T, evaluate(kernel_size), evaluate(tile).T)
 
 
 @functools.cache
