@@ -46,7 +46,10 @@ def test_bfloat16_stays_within_a_few_roundings(kernel_size, tile):
 @pytest.mark.parametrize("channels", [(3, 8), (8, 8), (8, 20)])
 def test_the_direct_path_matches_lax_conv_however_it_folds_columns(channels):
     assert max(relative_errors((9, 12), 3, channels=channels, padding=(1, 0), algorithm=Algorithm(DIRECT))) < 2e-6
-    assert max(relative_errors((20, 21), 7, channels=channels, stride=2, padding=(3, 3), algorithm=Algorithm(DIRECT))) < 2e-6
+    assert (
+        max(relative_errors((20, 21), 7, channels=channels, stride=2, padding=(3, 3), algorithm=Algorithm(DIRECT)))
+        < 2e-6
+    )
 
 
 @pytest.mark.parametrize(("shape", "kernel_size", "stride"), [((2, 2), 3, 1), ((2, 7), 3, 2), ((5, 6), 3, 1)])

@@ -14,6 +14,7 @@ from tests import toys
 from tests.test_onnx import assert_matches
 from upr.forward import Forward
 from upr.main import main
+from upr.metrics import unit
 from upr.objectives import Output
 from upr.scores import SCORES, SHIPPED
 
@@ -47,6 +48,16 @@ def test_fewer_images_than_features_and_dead_features_still_rank_the_known_first
     train[:, :4] = 0
     found = scored(name, train, labels, np.concatenate([train, 3 - train]))
     assert np.isfinite(found).all() and found[:20].min() > found[20:].max()
+
+
+@pytest.mark.parametrize("count", [655, 816, 1601])
+def test_knn_is_exact_however_the_bank_divides_into_groups(count):
+    train, labels = clusters(count, 1)
+    train[-60:] = train[0]  # Ties, some of them past the last whole group.
+    features = np.concatenate([clusters(8, 2)[0], train[:1]])
+    distances = np.linalg.norm(unit(features)[:, None] - unit(train), axis=-1)
+    expected = np.sort(distances)[:, min(50, count // 20) - 1]
+    np.testing.assert_allclose(scored("knn", train, labels, features) ** 2, expected**2, atol=2e-6)
 
 
 @given(st.lists(st.floats(-30, 30), min_size=4, max_size=4))
@@ -93,7 +104,8 @@ def test_without_its_training_images_a_run_gives_the_scores_that_need_none(witho
 
 
 @pytest.mark.parametrize("name", ["knn", "mahalanobis", "vim", "react", "ash", "gen", "joint"])
-def test_a_calibrated_score_is_the_models_own_in_predict_and_export(copied, tmp_path, name):
+def test_a_calibrated_score_is_the_models_own_in_predict_and_export(copied, tmp_path, name, monkeypatch):
+    monkeypatch.setattr("upr.scores._GROUP", 2)  # So that knn searches even this small bank by groups.
     held_out = toys.coloured(99, 8)[0]
     before = [row.score for row in upr.load(copied).predict(held_out)]
     assert upr.load(copied).calibrate(held_out, score=name).score == name

@@ -17,6 +17,7 @@ type Head = Callable[[jax.Array], jax.Array]  # Features [N, D] -> the logits of
 type Fitted = dict[str, Any]
 
 _NEIGHBOURS = 50
+_GROUP = 16
 _REACT_PERCENTILE = 90
 _ASH_PRUNED = 0.65
 _GEN_GAMMA = 0.1
@@ -70,12 +71,25 @@ def fit_knn(train: Output, labels: jax.Array) -> Fitted:
     return {"bank": _unit(train.features).T}
 
 
+def _kth_largest(values: jax.Array, k: int) -> jax.Array:
+    """Of each row. The k largest values lie in the k groups with the largest maxima, which are quicker to find."""
+    groups = values.shape[1] // _GROUP
+    if groups > k:
+        grouped = jax.lax.slice_in_dim(values, 0, groups * _GROUP, axis=1)
+        rest = jax.lax.slice_in_dim(values, groups * _GROUP, None, axis=1)
+        _, best = jax.lax.top_k(grouped.reshape(-1, _GROUP, groups).max(axis=1), k)
+        places = (best[:, None] + groups * np.arange(_GROUP)[:, None]).reshape(-1, _GROUP * k)
+        candidates = jnp.take_along_axis(values, places, axis=1, mode="promise_in_bounds")
+        values = jnp.concatenate([candidates, rest], axis=1)
+    return jax.lax.top_k(values, k)[0].min(axis=-1)
+
+
 def knn(fitted: Fitted, output: Output) -> jax.Array:
     """Minus the distance to the 50th nearest training image, between unit features (Sun et al., 2022)."""
     images_per_class = fitted["bank"].shape[1] // output.logits.shape[1]
     rank = max(1, min(_NEIGHBOURS, images_per_class // 2))  # A further one could not be of the image's own class.
-    cosines, _ = jax.lax.top_k(_unit(output.features) @ fitted["bank"], rank)
-    return -jnp.sqrt(jnp.maximum(2 - 2 * cosines.min(axis=-1), 0))
+    cosine = _kth_largest(_unit(output.features) @ fitted["bank"], rank)
+    return -jnp.sqrt(jnp.maximum(2 - 2 * cosine, 0))
 
 
 def fit_mahalanobis(train: Output, labels: jax.Array) -> Fitted:

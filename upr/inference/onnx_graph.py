@@ -5,6 +5,7 @@ import string
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 import onnx
 from jax.extend import core
@@ -191,6 +192,15 @@ def _pad(graph: Graph, equation: Any, x: Value, fill: Value) -> Value:
     return graph.op("Pad", x, _ints(_pads(equation.params["padding_config"])), fill)
 
 
+def _gather(graph: Graph, equation: Any, x: Value, places: Value) -> Value:
+    """Only `take_along_axis` of a matrix's rows, with places that are in bounds."""
+    along_rows = jax.lax.GatherDimensionNumbers((), (1,), (1,), (0,), (0,))
+    in_bounds = equation.params["mode"] == jax.lax.GatherScatterMode.PROMISE_IN_BOUNDS
+    if equation.params["dimension_numbers"] != along_rows or _result(equation).ndim != 2 or not in_bounds:
+        raise _unsupported("gather")
+    return graph.op("GatherElements", x, graph.reshape(places, _result(equation).shape), axis=1)
+
+
 def _argmax(graph: Graph, equation: Any, x: Value) -> Value:
     return graph.cast(graph.op("ArgMax", x, axis=equation.params["axes"][0], keepdims=0), _result(equation).dtype)
 
@@ -211,6 +221,7 @@ _RULES: dict[str, Callable[..., Value]] = {
     "dot_general": _dot,
     "erfc": lambda g, e, x: g.op("Sub", np.float32(1), g.op("Erf", x)),
     "expm1": lambda g, e, x: g.op("Sub", g.op("Exp", x), np.float32(1)),
+    "gather": _gather,
     "integer_pow": lambda g, e, x: g.op("Pow", x, np.float32(e.params["y"])),
     "iota": _iota,
     "is_finite": lambda g, e, x: g.op("Less", g.op("Abs", x), np.float32(np.inf)),
