@@ -2,14 +2,13 @@ import itertools
 import json
 import shutil
 import signal
-import struct
 import subprocess
 
 import jax
 import numpy as np
 import pytest
 from PIL import Image
-from tensorboardX.proto import event_pb2
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import upr
 from tests import toys
@@ -39,12 +38,9 @@ def test_a_run_learns_and_leaves_its_results_logs_and_pictures(trained):
     for name in ("curves.png", "batch.png"):
         assert np.asarray(Image.open(trained / name)).std() > 5
 
-    (events,) = (path.read_bytes() for path in (trained / "tensorboard").iterdir())
-    losses = {}
-    while events:
-        (size,) = struct.unpack_from("<Q", events)
-        event, events = event_pb2.Event.FromString(events[12 : 12 + size]), events[16 + size :]
-        losses.update((event.step, value.simple_value) for value in event.summary.value if value.tag == "loss")
+    losses = {
+        event.step: event.value for event in EventAccumulator(str(trained / "tensorboard")).Reload().Scalars("loss")
+    }
     assert losses == pytest.approx({record["step"]: record["loss"] for record in log[:4]})
 
 

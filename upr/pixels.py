@@ -31,6 +31,11 @@ class Pixels(NamedTuple):
         return image.swapaxes(0, 1) if self.tall[row] else image
 
 
+def as_index(mask: np.ndarray) -> np.ndarray | slice:
+    """Selects what `mask` does, but without a copy if that is everything."""
+    return slice(None) if mask.all() else mask
+
+
 class Normalization(NamedTuple):
     """Each channel's mean and standard deviation, on the scale of 0 to 255."""
 

@@ -13,7 +13,7 @@ from upr.data import sketches
 from upr.data.images import Frame
 from upr.data.source import Source, prefetched, spans
 from upr.errors import InputError
-from upr.pixels import Pixels
+from upr.pixels import Pixels, as_index
 
 MOST_HASHED = 2_000_000  # Of a pool.
 _MOST_SKETCHED = 200_000
@@ -35,8 +35,9 @@ def _mirrored(pixels: Pixels) -> Pixels:
     canvas = pixels.canvas.copy()
     canvas[pixels.tall] = canvas[pixels.tall, ::-1]
     for length in np.unique(pixels.length[~pixels.tall]):
-        rows = (pixels.length == length) & ~pixels.tall
-        canvas[rows, :, :length] = canvas[rows].take(np.arange(length)[::-1], axis=2)  # Quicker than a reversed slice.
+        rows = as_index((pixels.length == length) & ~pixels.tall)
+        for channel in range(3):  # NumPy is five times as slow at moving three bytes at a time.
+            canvas[rows, :, :length, channel] = pixels.canvas[rows, :, length - 1 :: -1, channel]
     return pixels._replace(canvas=canvas)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from upr.pixels import Pixels
+from upr.pixels import Pixels, as_index
 
 LEAST_SIMILARITY = 0.85
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -23,10 +23,9 @@ def of(pixels: Pixels) -> np.ndarray:
 
     spectra = np.zeros((len(pixels.length), count, count), np.float32)
     for length in np.unique(pixels.length):
-        rows = pixels.length == length
-        lines = pixels.canvas[rows, :, :length].reshape(-1, 3 * length).astype(np.float32)
-        across = lines @ np.kron(cosines(length), _LUMA).T
-        spectra[rows] = cosines(side) @ across.reshape(-1, side, count)
+        rows = as_index(pixels.length == length)
+        images = pixels.canvas[rows, :, :length].reshape(-1, side, 3 * length).astype(np.float32)
+        spectra[rows] = cosines(side) @ (images @ np.kron(cosines(length).T, _LUMA[:, None]))
     spectra = np.where(pixels.tall[:, None, None], spectra.swapaxes(1, 2), spectra)
     spectra *= np.hypot(*np.indices((count, count), np.float32))
     spectra /= np.maximum(np.linalg.norm(spectra, axis=(1, 2), keepdims=True), 1.0)  # A blank image matches nothing.

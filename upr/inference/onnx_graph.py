@@ -90,7 +90,8 @@ class Graph:
             axes = _ints(settings["axes"])
             return [self.op(_REDUCTIONS[name], *arguments, axes, keepdims=0, noop_with_empty_axes=1)]
         if name == "top_k":
-            return self.ops(2, "TopK", *arguments, _ints([settings["k"]]), axis=settings.get("axis", -1))
+            largest, places = self.ops(2, "TopK", *arguments, _ints([settings["k"]]), axis=settings["axis"])
+            return [largest, self.cast(places, equation.outvars[1].aval.dtype)]
         if name not in _RULES:
             raise _unsupported(name)
         return [_RULES[name](self, equation, *arguments)]
@@ -194,11 +195,16 @@ def _pad(graph: Graph, equation: Any, x: Value, fill: Value) -> Value:
 
 def _gather(graph: Graph, equation: Any, x: Value, places: Value) -> Value:
     """Only `take_along_axis` of a matrix's rows, with places that are in bounds."""
-    along_rows = jax.lax.GatherDimensionNumbers((), (1,), (1,), (0,), (0,))
-    in_bounds = equation.params["mode"] == jax.lax.GatherScatterMode.PROMISE_IN_BOUNDS
-    if equation.params["dimension_numbers"] != along_rows or _result(equation).ndim != 2 or not in_bounds:
+    of_each_row = jax.lax.GatherDimensionNumbers((), (1,), (1,), (0,), (0,))
+    of_only_row = jax.lax.GatherDimensionNumbers((0,), (1,), (1,))
+    settings, result = equation.params, _result(equation)
+    if (
+        settings["dimension_numbers"] not in (of_each_row, of_only_row)
+        or (settings["slice_sizes"], settings["mode"]) != ((1, 1), jax.lax.GatherScatterMode.PROMISE_IN_BOUNDS)
+        or result.ndim != 2
+    ):
         raise _unsupported("gather")
-    return graph.op("GatherElements", x, graph.reshape(places, _result(equation).shape), axis=1)
+    return graph.op("GatherElements", x, graph.reshape(places, result.shape), axis=1)
 
 
 def _argmax(graph: Graph, equation: Any, x: Value) -> Value:

@@ -5,8 +5,8 @@ import json
 import time
 from pathlib import Path
 
-from tensorboardX import event_file_writer
-from tensorboardX.proto import event_pb2
+from tensorboard.compat.proto import event_pb2
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from upr import distributed, files
 from upr.runs.folder import LOG, TENSORBOARD
@@ -27,10 +27,11 @@ class Log(contextlib.AbstractContextManager):
             with files.replacing(self._path) as temporary:
                 temporary.write_text("".join(json.dumps(record) + "\n" for record in self.records))
             (folder / TENSORBOARD).mkdir(exist_ok=True)
-            # tensorboardX's usual writer has a thread, which dies on a full disk and leaves the caller waiting.
-            self._board = event_file_writer.EventsWriter(str((folder / TENSORBOARD).resolve() / "events"))
+            # TensorBoard's usual writer has a thread, which dies on a full disk and leaves the caller waiting.
+            self._board = RecordWriter((folder / TENSORBOARD / f"events.out.tfevents.{time.time():.6f}").open("xb"))
             restart = event_pb2.SessionLog(status=event_pb2.SessionLog.START)
-            self._board.write_event(event_pb2.Event(wall_time=time.time(), step=step + 1, session_log=restart))
+            for fields in ({"file_version": "brain.Event:2"}, {"step": step + 1, "session_log": restart}):
+                self._board.write(event_pb2.Event(wall_time=time.time(), **fields).SerializeToString())
 
     def write(self, record: Record) -> None:
         self.records.append(record)
@@ -40,7 +41,7 @@ class Log(contextlib.AbstractContextManager):
             event = event_pb2.Event(wall_time=time.time(), step=int(record["step"]))
             for name in record.keys() - {"step"}:
                 event.summary.value.add(tag=name, simple_value=record[name])
-            self._board.write_event(event)
+            self._board.write(event.SerializeToString())
             self._board.flush()
 
     def __exit__(self, *_: object) -> None:
