@@ -86,6 +86,21 @@ def test_evaluate_averages_groups_from_one_pass_and_prints_openoods_table(copied
     assert rows[2][2] == f"{report['groups']['near']['method']['auroc']:.2f}"
 
 
+def test_scores_are_averaged_over_views_but_the_threshold_acts_on_one(copied, toy, tmp_path):
+    alike, classifier = toys.coloured(60, 6)[0], upr.load(copied)
+    classifier.calibrate(toys.coloured(99, 8)[0], keep=0.5)
+    unknown = toys.save(tmp_path / "alike.npz", alike)
+    one, two = (classifier.evaluate(unknown=unknown, scores=["energy"], score_views=views) for views in (1, 2))
+
+    def mean_of_both_views(images):
+        return np.mean([[row.score for row in classifier.predict(each)] for each in (images, images[:, :, ::-1])], 0)
+
+    known, theirs = mean_of_both_views(np.load(toy["data.test"])["images"]), mean_of_both_views(alike)
+    (of_one,), (of_two,) = one["unknown"], two["unknown"]
+    assert of_one["auroc"] != of_two["auroc"] == pytest.approx(100 * np.mean(known[:, None] > theirs))
+    assert (of_two["rejected"], two["known_kept"]) == (of_one["rejected"], one["known_kept"])
+
+
 @pytest.fixture
 def without_data(copied):
     stored = json.loads((copied / "run.json").read_text())

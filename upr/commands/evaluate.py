@@ -38,6 +38,7 @@ def define(values: flags.FlagValues) -> None:
         "score", [], "an OOD score, by name or FILE.py:NAME; may be repeated (default: all)", flag_values=values
     )
     flags.DEFINE_integer("views", None, "test views: 1, 2, 6 or 144 (default: the run's)", flag_values=values)
+    flags.DEFINE_integer("score_views", 1, "the views that OOD scores are averaged over", flag_values=values)
     flags.DEFINE_string("output", None, "a JSON file for the report", flag_values=values)
     flags.DEFINE_string(
         "figures", None, "the plot of confusion and scores (default: DIR/evaluation.png)", flag_values=values
@@ -51,7 +52,7 @@ def _print(rows: dict[str, list[float]], headers: Iterable[str]) -> None:
 
 def _show_groups(report: dict[str, Any]) -> None:
     groups, own, rows = report["groups"], report["score"], {}
-    accuracy = 100 - report["by_views"]["1"]["test_error"]
+    accuracy = 100 - report["by_views"][str(report["score_views"])]["test_error"]
     for group, means in groups.items():
         by_source = {entry["source"]: entry["by_score"] for entry in report["unknown"] if entry["group"] == group}
         for name, by_score in (by_source | {f"{group}ood": means}).items():
@@ -74,6 +75,8 @@ def _show(report: dict[str, Any]) -> None:
     print()
     commands.show_errors(report)
     print(f"Expected calibration error (ECE): {report['calibration_error']:.2f}%")
+    if report["score_views"] > 1:
+        print(f"Scores are averaged over {report['score_views']} views; a threshold acts on one.")
     if report["known_kept"] is not None:
         print(f"The threshold keeps {report['known_kept']:.2f}% of them.")
     for entry in report["unknown"]:
@@ -104,6 +107,7 @@ def run(values: flags.FlagValues) -> None:
         far=values.far,
         views=values.views,
         scores=values.score,
+        score_views=values.score_views,
         figures=plot,
         overwrite=values.overwrite,
     )

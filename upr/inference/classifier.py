@@ -112,6 +112,7 @@ class Classifier:
         far: Sequence[PathLike] | PathLike = (),
         views: int | None = None,
         scores: Sequence[str] = (),
+        score_views: int = 1,
         figures: PathLike | None = None,
         overwrite: bool = False,
     ) -> dict[str, Any]:
@@ -119,11 +120,12 @@ class Classifier:
 
         `near` and `far` are unknown sources too, whose figures are also averaged by group, as in OpenOOD.
         Every shipped score is measured; or, if `scores` names some, those beside method, max_probability and energy.
-        `figures` is a file for the confusion matrix and the histograms.
+        Scores are averaged over `score_views` views. `figures` is a file for the confusion matrix and the histograms.
         """
         trained = self.trained
         views = trained.config.test_views if views is None else views
-        config.choose("The number of views", views, augment.TEST_VIEWS)
+        for count in (views, score_views):
+            config.choose("The number of views", count, augment.TEST_VIEWS)
         groups = {"unknown": _listed(unknown), "near": _listed(near), "far": _listed(far)}
         specs = [spec for group in groups.values() for spec in group]
         plot = files.local_path(figures) if figures else None
@@ -135,7 +137,9 @@ class Classifier:
         chosen = scoring.named(["max_probability", "energy", *scores]) if scores else None
         others = [(name, trained.unseen(opening.open_source(spec))) for name, group in groups.items() for spec in group]
         test = trained.test_set(os.fspath(data) if data else None)
-        return evaluation.evaluate(trained, test, others, test_views=views, scores=chosen, plot=plot)
+        return evaluation.evaluate(
+            trained, test, others, test_views=views, scores=chosen, score_views=score_views, plot=plot
+        )
 
     def calibrate(
         self, data: inputs.Input | Iterable[inputs.Input], *, keep: float = 0.95, score: str | None = None

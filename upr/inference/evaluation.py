@@ -94,12 +94,13 @@ def evaluate(
     *,
     test_views: int,
     scores: Mapping[str, Score] | None,
+    score_views: int = 1,
     plot: Path | None = None,
 ) -> dict[str, Any]:
     """docs/runs.md describes the result. Without `test`, cross-validation stands in for it.
 
-    `unknown` has each source's group: near, far or unknown. `scores` are all shipped ones if None. Rejection is decided
-    on one view, as `predict` does, and every image goes through the network once for all scores.
+    `unknown` has each source's group: near, far or unknown. `scores` are all shipped ones if None, and share each pass
+    of the network. They are averaged over `score_views`, but the threshold and the plot have one view.
     """
     forward, threshold = trained.forward, trained.threshold
     if not unknown:
@@ -109,25 +110,33 @@ def evaluate(
     else:
         compared = scoring.fitted(scores, forward, trained.training_set)
     fitted = {**compared, **trained.own_score}
+
+    def predictions(source: Source) -> dict[int, Predictions]:
+        return {views: forward.predictions(source, fitted, test_views=views) for views in sorted({1, score_views})}
+
     if test:
-        known, truth = forward.predictions(test, fitted), labels.of(test)
+        by_views, truth = predictions(test), labels.of(test)
+        if test_views not in by_views:
+            by_views[test_views] = forward.predictions(test, test_views=test_views)
+    elif score_views > 1:
+        raise InputError("Cross-validation has one view of each image; give known images with --data.")
     else:
         (known, truth), test_views = trained.cross_validated(fitted), 1
-    correct, by_views = known.best == truth, {1: known}
-    if test and test_views > 1:
-        by_views[test_views] = forward.predictions(test, test_views=test_views)
+        by_views = {1: known}
+    known, scored = by_views[1], by_views[score_views]
     errors = {
         str(views): {"test_error": each.error(truth), "test_top5_error": each.error(truth, top=5)}
         for views, each in by_views.items()
     }
     kept = threshold.keeps(known.score) if threshold else None
     own = threshold.score if threshold else METHOD
-    others = {source.spec: forward.predictions(source, fitted) for _, source in unknown}
+    others = {source.spec: predictions(source) for _, source in unknown}
 
     def rejection(group: str, source: Source) -> dict[str, Any]:
         theirs = others[source.spec]
         by_score = {
-            name: metrics.rejection(known.scores[name], correct, theirs.scores[name]) for name in (METHOD, *fitted)
+            name: metrics.rejection(scored.scores[name], scored.best == truth, theirs[score_views].scores[name])
+            for name in (METHOD, *fitted)
         }
         if OWN in by_score:
             by_score[own] = by_score.pop(OWN)
@@ -138,13 +147,13 @@ def evaluate(
             "images_left_out": source.left_out,
             "pools_kind": is_pools_kind(trained, source),
             **by_score[own],
-            "rejected": threshold and 100 - threshold.percent_kept(theirs.score),
+            "rejected": threshold and 100 - threshold.percent_kept(theirs[1].score),
             "by_score": by_score,
         }
 
     entries = [rejection(*each) for each in unknown]
     if plot:
-        _draw(plot, trained, truth, known, others)
+        _draw(plot, trained, truth, known, {spec: theirs[1] for spec, theirs in others.items()})
     return {
         "step": trained.step,
         "source": test.spec if test else trained.data.train,
@@ -155,9 +164,10 @@ def evaluate(
         **errors[str(test_views)],
         **metrics.errors(truth, by_views[test_views].best, kept, trained.run.class_names),
         "by_views": errors,
-        "calibration_error": metrics.calibration_error(known.confidence, correct),
+        "calibration_error": metrics.calibration_error(known.confidence, known.best == truth),
         "known_kept": threshold and threshold.percent_kept(known.score),
         "score": own,
+        "score_views": score_views,
         "unknown": entries,
         "groups": _means_by_group(entries),
     }
