@@ -27,5 +27,6 @@ def get_config() -> Config:
     config.prescription.clean = "off"
     config.train.steps = 3600
     config.train.batch_size = 500
+    config.train.learning_rate = 0.1
     config.train.label_smoothing = 0.05
     return config
