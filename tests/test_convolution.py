@@ -31,7 +31,7 @@ def relative_errors(shape, kernel_size, *, channels=(5, 4), algorithm=None, ours
 
 
 @pytest.mark.parametrize(
-    ("kernel_size", "tile"), [(2, 8), *((3, tile) for tile in range(1, 8)), (5, 1), (5, 2), (5, 5)]
+    ("kernel_size", "tile"), [(2, 7), (2, 8), *((3, tile) for tile in range(1, 8)), (5, 1), (5, 2), (5, 4), (5, 5)]
 )
 def test_every_tile_matches_lax_conv(kernel_size, tile):
     assert max(relative_errors((9, 7), kernel_size, padding=(1, 1), algorithm=Algorithm(tile))) < 2e-5
@@ -55,6 +55,10 @@ def test_the_direct_path_matches_lax_conv_however_it_folds_columns(channels):
 @pytest.mark.parametrize(("shape", "kernel_size", "stride"), [((2, 2), 3, 1), ((2, 7), 3, 2), ((5, 6), 3, 1)])
 def test_the_gpus_path_matches_lax_conv_on_maps_smaller_and_larger_than_the_kernel(shape, kernel_size, stride):
     assert max(relative_errors(shape, kernel_size, stride=stride, padding=(1, 1), ours=gpu.correlate)) < 2e-6
+
+
+def test_a_resnets_first_layer_matches_lax_conv_by_the_chosen_path():
+    assert max(relative_errors((20, 21), 7, channels=(3, 8), stride=2, padding=(3, 3))) < 2e-5
 
 
 def test_a_batch_in_parts_matches_lax_conv():

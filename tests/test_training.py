@@ -38,9 +38,8 @@ def test_a_run_learns_and_leaves_its_results_logs_and_pictures(trained):
     for name in ("curves.png", "batch.png"):
         assert np.asarray(Image.open(trained / name)).std() > 5
 
-    losses = {
-        event.step: event.value for event in EventAccumulator(str(trained / "tensorboard")).Reload().Scalars("loss")
-    }
+    (events,) = (trained / "tensorboard").iterdir()
+    losses = {event.step: event.value for event in EventAccumulator(str(events)).Reload().Scalars("loss")}
     assert losses == pytest.approx({record["step"]: record["loss"] for record in log[:4]})
 
 

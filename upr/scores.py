@@ -17,7 +17,7 @@ type Head = Callable[[jax.Array], jax.Array]  # Features [N, D] -> the logits of
 type Fitted = dict[str, Any]
 
 _NEIGHBOURS = 50
-_GROUP = 16
+_GROUP = 16  # The values in each group of `_kth_largest`.
 _REACT_PERCENTILE = 90
 _ASH_PRUNED = 0.65
 _GEN_GAMMA = 0.1

@@ -179,6 +179,8 @@ def _fold(inputs: int, outputs: int) -> int:
 
 
 DIRECT, IM2COL = 0, 1
+_NUMBERS_IN_CACHE = 2**20
+_FEWEST_ROWS = 128  # A shorter product spends its time reading the kernel.
 
 
 class Algorithm(NamedTuple):
@@ -199,7 +201,7 @@ def _parts(geometry: _Geometry, tile: int, batch: int, channels: int) -> int:
     """Halves the batch until its transforms fit in the processor's cache, or its products would get too short."""
     products = len(geometry.transforms(tile).kernel) ** 2
     parts, rows = 1, batch * math.prod(geometry.tiles(tile))
-    while products * rows * channels > 2**20 and rows >= 256 and batch % (2 * parts) == 0:
+    while products * rows * channels > _NUMBERS_IN_CACHE and rows >= 2 * _FEWEST_ROWS and batch % (2 * parts) == 0:
         parts, rows = 2 * parts, rows // 2
     return parts
 

@@ -18,7 +18,6 @@ class Transforms(NamedTuple):
     outputs: np.ndarray
 
 
-@functools.cache
 def minimal(tile: int, kernel_size: int) -> Transforms:
     """F(tile, kernel_size) on one axis: `tile` outputs from `tile + kernel_size - 1` inputs and products."""
     if kernel_size == 1:
